@@ -1,0 +1,1 @@
+"""One self-contained training script per algorithm."""
