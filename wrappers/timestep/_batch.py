@@ -1,0 +1,54 @@
+"""Copy and combine the rows of a vector environment's observations and infos."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import optree
+from gymnasium import Space, spaces
+
+
+def snapshot(nest: Any) -> Any:
+    """A copy that survives the owner reusing its arrays."""
+    if isinstance(nest, np.ndarray):
+        return nest.copy()
+    return optree.tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, nest)
+
+
+def replace_rows(space: Space, batch: Any, rows: np.ndarray, items: Any) -> Any:
+    """A copy of ``batch`` with the unbatched ``items``, in order, where ``rows`` is true."""
+    if isinstance(space, spaces.Dict):
+        return {key: replace_rows(part, batch[key], rows, [item[key] for item in items]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(replace_rows(part, batch[i], rows, [item[i] for item in items]) for i, part in enumerate(space))
+    if isinstance(batch, np.ndarray):
+        batch = batch.copy()
+        batch[rows] = items
+        return batch
+    # Text, Sequence, Graph and OneOf are batched as a tuple of items.
+    replacements = iter(snapshot(items))
+    return tuple(next(replacements) if row else item for row, item in zip(rows, batch, strict=True))
+
+
+def merge_infos(*sources: tuple[dict[str, Any], np.ndarray]) -> dict[str, Any]:
+    """One batched info from pairs of a batched info and the rows to take from it. Other rows hold zeros."""
+    found: dict[str, list[tuple[Any, np.ndarray]]] = {}
+    for info, rows in sources:
+        masks = {f"_{key}" for key in info}
+        for key, value in info.items():
+            if key not in masks and (reported := rows & info.get(f"_{key}", True)).any():
+                found.setdefault(key, []).append((value, reported))
+
+    merged: dict[str, Any] = {}
+    for key, parts in found.items():
+        merged[key] = merge_infos(*parts) if isinstance(parts[0][0], dict) else _merge_arrays(parts)
+        merged[f"_{key}"] = reduce(np.logical_or, [rows for _, rows in parts])
+    return merged
+
+
+def _merge_arrays(parts: list[tuple[Any, np.ndarray]]) -> np.ndarray:
+    merged = np.zeros((), np.asarray(parts[0][0]).dtype)
+    for values, rows in parts:
+        # np.where promotes, so a float in one source is not cut down to the other's integers.
+        merged = np.where(rows.reshape(-1, *[1] * (np.ndim(values) - 1)), values, merged)
+    return merged
