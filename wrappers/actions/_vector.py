@@ -1,0 +1,61 @@
+"""What the vector adapters share: sending canonical actions on in the cheapest form that the environments take."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces, vector
+from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.wrappers import vector as vector_wrappers
+
+from wrappers.actions._ownership import Ownership
+from wrappers.actions.layout import ActionLayout
+
+# A wrapper whose `step` is one of these hands its actions on untouched. Any other might read or change them.
+_STEPS_THAT_PASS_ACTIONS_ON = {
+    vector.VectorWrapper.step,
+    vector.VectorObservationWrapper.step,
+    vector.VectorRewardWrapper.step,
+    vector_wrappers.DictInfoToList.step,
+    vector_wrappers.HumanRendering.step,
+    vector_wrappers.NormalizeReward.step,
+    vector_wrappers.RecordEpisodeStatistics.step,
+    vector_wrappers.RecordVideo.step,
+    vector_wrappers.VectorizeTransformObservation.step,
+}
+
+
+class VectorAdapter(vector.VectorActionWrapper):
+    """A vector wrapper whose subclasses convert between their own actions and choices [N, C], parameters [N, P]."""
+
+    def __init__(self, envs: vector.VectorEnv, ownership: Ownership | None) -> None:
+        super().__init__(envs)
+        self.layout = ActionLayout(envs.single_action_space, ownership)
+        # The compact form follows the ownership that the space states, so a declared one rules it out.
+        self._compact = ownership is None and _takes_compact_actions(envs)
+        self.metadata = {key: value for key, value in envs.metadata.items() if key != "compact_actions"}
+
+    def _set_action_space(self, space: spaces.Space) -> None:
+        self.single_action_space = space
+        self.action_space = batch_space(space, self.num_envs)
+
+    def _decode(self, choices: np.ndarray, parameters: np.ndarray) -> Any:
+        if not self._compact:
+            return self.layout._decode_batch(choices, parameters)
+        joint = choices[:, 0]
+        # float32, as in the standard form, so that both forms give the same episodes.
+        return joint, self.layout._scale(self.layout.slots[joint], parameters).astype(np.float32)
+
+    def _encode(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
+        if self._compact and isinstance(actions[1], np.ndarray):
+            joint = np.asarray(actions[0])
+            return joint[:, None], self.layout._unscale(self.layout.slots[joint], actions[1])
+        pairs = [self.layout.encode(action, joint=False) for action in iterate(self.env.action_space, actions)]
+        return np.stack([choices for choices, _ in pairs]), np.stack([parameters for _, parameters in pairs])
+
+
+def _takes_compact_actions(envs: vector.VectorEnv) -> bool:
+    while isinstance(envs, vector.VectorWrapper):
+        if type(envs).step not in _STEPS_THAT_PASS_ACTIONS_ON:
+            return False
+        envs = envs.env
+    return bool(envs.metadata.get("compact_actions"))
