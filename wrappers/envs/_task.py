@@ -48,8 +48,12 @@ class Task(ABC):
         self.copies = np.zeros(count, np.dtype(SHARED_FIELDS + self.fields, align=True))
         self.copies["stream"] = np.random.SeedSequence().generate_state(count, np.uint64)
         self.copies["noisy"] = noise
-        self.ended = self.copies["ended"]  # a view, which the compiled code keeps up to date
-        self.ended[:] = True
+        self.copies["ended"] = True
+
+    @property
+    def ended(self) -> np.ndarray:
+        """Which copies have no episode under way, in a new array."""
+        return self.copies["ended"].copy()
 
     @abstractmethod
     def draw(self, copy: Copy) -> np.ndarray:

@@ -67,7 +67,7 @@ class TaskVectorEnv(VectorEnv):
             raise gym.error.ResetNeeded("Some copies have no episode under way: call reset() before step().")
         choices, parameters = split_action(actions, (self.num_envs,))
         parameters = self._compact(choices, parameters)
-        waiting = self._task.ended.copy()  # only in next-step mode can a copy be waiting for its reset here
+        waiting = self._task.ended  # only in next-step mode can a copy be waiting for its reset here
         observations, rewards, terminated, truncated, ticks, success = self._task.step(choices, parameters, self._limit)
         info = _info(ticks, success, self._everyone)
 
@@ -76,8 +76,7 @@ class TaskVectorEnv(VectorEnv):
                 observations = self._task.reset(waiting)
         elif self._mode is AutoresetMode.DISABLED:
             self._needs_reset = bool(self._task.ended.any())
-        elif np.count_nonzero(self._task.ended):
-            ended = self._task.ended.copy()
+        elif np.count_nonzero(ended := self._task.ended):
             # The last step's own info moves under final_info, and the top level describes the reset.
             final_info = _info(ticks * ended, success.copy(), ended)
             ticks[ended], success[:] = 0, False
