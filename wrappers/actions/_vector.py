@@ -7,6 +7,7 @@ from gymnasium import spaces, vector
 from gymnasium.vector.utils import batch_space, iterate
 from gymnasium.wrappers import vector as vector_wrappers
 
+from wrappers.actions._mask_tracking import VectorMaskTracker
 from wrappers.actions._ownership import Ownership
 from wrappers.actions.layout import ActionLayout
 
@@ -51,6 +52,25 @@ class VectorAdapter(vector.VectorActionWrapper):
             return joint[:, None], self.layout._unscale(self.layout.slots[joint], actions[1])
         pairs = [self.layout.encode(action, joint=False) for action in iterate(self.env.action_space, actions)]
         return np.stack([choices for choices, _ in pairs]), np.stack([parameters for _, parameters in pairs])
+
+
+class MaskedVectorAdapter(VectorAdapter):
+    """A vector adapter that follows the masks of the environments."""
+
+    def __init__(self, envs: vector.VectorEnv, ownership: Ownership | None) -> None:
+        super().__init__(envs, ownership)
+        self._tracker = VectorMaskTracker(self.layout, envs)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        copies = (options or {}).get("reset_mask")  # read first: SyncVectorEnv may take it out of the options
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._tracker.reset(observations, infos, copies)
+        return observations, infos
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observations, rewards, terminated, truncated, infos = super().step(actions)
+        self._tracker.step(observations, infos, terminated, truncated)
+        return observations, rewards, terminated, truncated, infos
 
 
 def _takes_compact_actions(envs: vector.VectorEnv) -> bool:

@@ -1,0 +1,140 @@
+"""Turns a mask, in any of the forms that people write, into one bool for each joint choice.
+
+The functions that try one form return None if the mask does not have it.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from wrappers.actions._columns import Columns
+from wrappers.actions._structure import OneOfLeaf, Structure
+from wrappers.errors import UsageError
+
+
+def joint_mask(structure: Structure, columns: Columns, mask: Any, where: str, concatenated_first: bool) -> np.ndarray:
+    """A new bool [K]. `concatenated_first` settles a flat mask where the sum of the sizes equals their product."""
+    columns.require_listable()
+    sizes = columns.sizes.tolist()
+    flags = _flags(mask)
+    if flags is not None and flags.shape == (columns.count,) and not (concatenated_first and sum(sizes) == flags.size):
+        return flags
+    if flags is not None and flags.shape == (sum(sizes),):
+        return _product(np.split(flags, np.cumsum(sizes)[:-1]))
+    parts = _mirrored(structure, mask) or _one_per_choice(sizes, mask)
+    if parts:
+        return _product(parts)
+    if flags is not None and flags.shape == tuple(sizes):
+        return flags.ravel()
+
+    expected = f"{columns.count} values, one for each choice"
+    if len(sizes) > 1:
+        expected = (
+            f"{columns.count} values (one for each joint choice), {sum(sizes)} values (the masks of the choices, "
+            f"of sizes {sizes}, one after another), or a tuple of those masks"
+        )
+    found = f"has shape {flags.shape}" if flags is not None else f"is {mask!r:.200}"
+    raise UsageError(f"The action mask{where} {found}. Give {expected}, with 1 for allowed and 0 for forbidden.")
+
+
+def _numbers(mask: Any) -> np.ndarray | None:
+    try:
+        array = np.asarray(mask)
+    except ValueError:  # a ragged list
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _flags(mask: Any) -> np.ndarray | None:
+    array = _numbers(mask)
+    if array is None:
+        return None
+    flags = array.astype(bool)
+    return flags if array.dtype == bool or (flags == array).all() else None
+
+
+def _product(parts: list[np.ndarray]) -> np.ndarray:
+    joint = np.ones(1, dtype=bool)
+    for part in parts:
+        joint = (joint[:, None] & part).ravel()
+    return joint
+
+
+def _has_length(mask: Any, length: int) -> bool:
+    return (isinstance(mask, tuple | list) or (isinstance(mask, np.ndarray) and mask.ndim > 0)) and len(mask) == length
+
+
+def _chained(groups: Iterable[list[np.ndarray] | None]) -> list[np.ndarray] | None:
+    parts = []
+    for group in groups:
+        if group is None:
+            return None
+        parts += group
+    return parts
+
+
+def _single(size: int, mask: Any) -> list[np.ndarray] | None:
+    flags = np.ones(size, dtype=bool) if mask is None else _flags(mask)
+    return [flags] if flags is not None and flags.shape == (size,) else None
+
+
+def _one_per_choice(sizes: list[int], mask: Any) -> list[np.ndarray] | None:
+    return _chained(map(_single, sizes, mask)) if _has_length(mask, len(sizes)) else None
+
+
+def _mirrored(structure: Structure, mask: Any) -> list[np.ndarray] | None:
+    """The form of Gymnasium's `sample(mask=)`: nested like the space, with None where there is nothing to forbid."""
+    one_ofs = (leaf for leaf in structure.leaves if isinstance(leaf, OneOfLeaf))
+
+    def read(space: Any, mask: Any) -> list[np.ndarray] | None:
+        if isinstance(space, spaces.Tuple):
+            mask = [None] * len(space) if mask is None else mask
+            return _chained(map(read, space.spaces, mask)) if _has_length(mask, len(space)) else None
+        if isinstance(space, spaces.Dict):
+            mask = {} if mask is None else mask
+            if not isinstance(mask, Mapping) or not mask.keys() <= space.spaces.keys():
+                return None
+            return _chained(read(child, mask.get(key)) for key, child in space.spaces.items())
+        if isinstance(space, spaces.Box):
+            return [] if mask is None else None
+        if isinstance(space, spaces.MultiBinary):
+            return _multi_binary(space, mask)
+        if isinstance(space, spaces.OneOf):
+            return _one_of(next(one_ofs), mask)
+        return _multi_discrete(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n, mask)
+
+    return read(structure.space, mask)
+
+
+def _multi_discrete(sizes: np.ndarray, mask: Any) -> list[np.ndarray] | None:
+    if np.ndim(sizes) == 0:
+        return _single(int(sizes), mask)
+    mask = [None] * len(sizes) if mask is None else mask
+    return _chained(map(_multi_discrete, sizes, mask)) if _has_length(mask, len(sizes)) else None
+
+
+def _multi_binary(space: spaces.MultiBinary, mask: Any) -> list[np.ndarray] | None:
+    """As in Gymnasium, 0 or 1 fixes an entry and 2 leaves it free. Bools are refused: they would fix every entry."""
+    codes = np.full(space.shape, 2) if mask is None else _numbers(mask)
+    if codes is None or codes.dtype.kind not in "iu" or codes.shape != space.shape or ((codes < 0) | (codes > 2)).any():
+        return None
+    return list(np.stack([codes.ravel() != 1, codes.ravel() != 0], axis=1))
+
+
+def _one_of(leaf: OneOfLeaf, mask: Any) -> list[np.ndarray] | None:
+    """For each branch, a flag for all of it or a mask for the choices inside it."""
+    mask = [None] * len(leaf.branches) if mask is None else mask
+    if not _has_length(mask, len(leaf.branches)):
+        return None
+    rows = []
+    for branch, branch_mask in zip(leaf.branches, mask, strict=True):
+        flag = _flags(branch_mask)
+        if flag is not None and flag.ndim == 0:
+            rows.append(np.full(branch.columns.count, flag))
+        elif (parts := _mirrored(branch.structure, branch_mask)) is not None:
+            rows.append(_product(parts))
+        else:
+            return None
+    return [np.concatenate(rows)]

@@ -1,0 +1,130 @@
+"""Follows the mask of an environment, or of each copy in a vector environment, from step to step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from wrappers.actions._mask_forms import joint_mask
+from wrappers.actions.layout import ActionLayout
+from wrappers.errors import UsageError
+
+KEY = "action_mask"
+_WRAP_THE_COPIES = "Wrap each copy in ActionMaskInfo."
+
+
+def find_mask(observation: Any, info: Mapping[str, Any] | None) -> Any:
+    mask = None if info is None else info.get(KEY)
+    return observation.get(KEY) if mask is None and isinstance(observation, Mapping) else mask
+
+
+def checked_mask(
+    layout: ActionLayout, mask: Any, where: str = "", ended: bool = False, from_method: bool = False
+) -> np.ndarray:
+    """A new bool [K] that allows something. When an episode has ended no action follows, so none need be allowed."""
+    if not (ended and _is_empty(mask)):
+        joint = joint_mask(layout._structure, layout._columns, mask, where, concatenated_first=from_method)
+        if joint.any():
+            return joint
+    if not ended:
+        raise UsageError(f"The action mask{where} allows nothing. Allow at least one choice, or end the episode there.")
+    return np.ones(layout.num_choices, dtype=bool)
+
+
+class MaskTracker:
+    """`mask` is the latest checked mask, or None for an environment that gives none."""
+
+    def __init__(self, layout: ActionLayout, env: gym.Env) -> None:
+        self.mask: np.ndarray | None = None
+        self._layout, self._env = layout, env
+        self._has_method = env.has_wrapper_attr("action_masks")
+        self._episode = self._step = 0
+
+    def reset(self, observation: Any, info: dict[str, Any]) -> None:
+        self._episode, self._step = self._episode + 1, 0
+        self._update(observation, info, terminated=False, ended=False)
+
+    def step(self, observation: Any, info: dict[str, Any], terminated: bool, truncated: bool) -> None:
+        self._step += 1
+        self._update(observation, info, terminated, ended=terminated or truncated)
+
+    def _update(self, observation: Any, info: dict[str, Any], terminated: bool, ended: bool) -> None:
+        mask = find_mask(observation, info)
+        from_method = mask is None and self._has_method
+        # sb3-contrib never calls the method in a terminal state, so one written for it may fail there.
+        if from_method and not terminated:
+            mask = self._env.get_wrapper_attr("action_masks")()
+        if mask is None and self.mask is None:
+            return
+        where = f" at {f'step {self._step}' if self._step else 'the reset'} of episode {self._episode}"
+        is_first = (self._episode, self._step) == (1, 0)
+        _require_steady(mask is not None, expected=is_first or self.mask is not None, ended=ended, where=where)
+        self.mask = checked_mask(self._layout, mask, where, ended, from_method)
+
+
+class VectorMaskTracker:
+    """`masks` is the latest bool [N, K], or None for environments that give none."""
+
+    def __init__(self, layout: ActionLayout, envs: VectorEnv) -> None:
+        self.masks: np.ndarray | None = None
+        self._layout, self._envs = layout, envs
+        self._step = 0
+
+    def reset(self, observations: Any, infos: dict[str, Any], copies: np.ndarray | None) -> None:
+        """`copies` marks the ones that a partial reset chose."""
+        batch = self._find(observations, infos)
+        if batch is None and self.masks is None:
+            if self._step == 0 and self._copies_have_the_method():
+                raise UsageError(f"A vector adapter cannot call action_masks(). {_WRAP_THE_COPIES}")
+            return
+        for copy in range(self._envs.num_envs) if copies is None else np.flatnonzero(copies).tolist():
+            self._update(copy, batch, infos, False, f"the reset after vector step {self._step}")
+
+    def step(self, observations: Any, infos: dict[str, Any], terminated: np.ndarray, truncated: np.ndarray) -> None:
+        self._step += 1
+        batch = self._find(observations, infos)
+        if batch is None and self.masks is None:
+            return
+        # In same-step mode these masks already belong to the next episodes.
+        ended = (terminated | truncated) & (self._envs.metadata.get("autoreset_mode") is not AutoresetMode.SAME_STEP)
+        for copy in range(self._envs.num_envs):
+            self._update(copy, batch, infos, ended[copy], f"vector step {self._step}")
+
+    def _find(self, observations: Any, infos: Any) -> Any:
+        if not isinstance(infos, Mapping):
+            raise UsageError("This adapter needs the infos as one dict. Apply DictInfoToList after it, not before.")
+        batch = find_mask(observations, infos)
+        if isinstance(batch, Mapping | tuple):
+            raise UsageError(f"A vector adapter cannot read nested masks once they are batched. {_WRAP_THE_COPIES}")
+        return None if batch is None or all(mask is None for mask in batch) else batch
+
+    def _copies_have_the_method(self) -> bool:
+        base = self._envs.unwrapped
+        return isinstance(base, SyncVectorEnv | AsyncVectorEnv) and any(base.call("has_wrapper_attr", "action_masks"))
+
+    def _update(self, copy: int, batch: Any, infos: dict[str, Any], ended: bool, moment: str) -> None:
+        given = batch is not None and (f"_{KEY}" not in infos or infos[f"_{KEY}"][copy])
+        mask, where = batch[copy] if given else None, f" in copy {copy} at {moment}"
+        if mask is None and self.masks is None and self._step:
+            return  # the copy that did give one is reported
+        _require_steady(mask is not None, expected=self._step == 0 or self.masks is not None, ended=ended, where=where)
+        joint = checked_mask(self._layout, mask, where, ended)
+        if self.masks is None:
+            self.masks = np.ones((self._envs.num_envs, len(joint)), dtype=bool)
+        self.masks[copy] = joint
+
+
+def _is_empty(mask: Any) -> bool:
+    if isinstance(mask, np.ndarray):
+        return mask.size == 0
+    return mask is None or (isinstance(mask, list | tuple) and not mask)
+
+
+def _require_steady(given: bool, expected: bool, ended: bool, where: str) -> None:
+    cure = "An environment with masks must give one from every reset and every step that does not end the episode."
+    if given and not expected:
+        raise UsageError(f"An action mask came{where}, but none came from the first reset. {cure}")
+    if not given and not ended:
+        raise UsageError(f"The action mask is missing{where}. {cure}")
