@@ -2,7 +2,8 @@
 
 import numpy as np
 
-INK, PAPER, GREY, BLUE, RED, GREEN = "#22262b", "#f6f4ee", "#8d949c", "#2166c4", "#d1402f", "#bfe0b4"
+INK, PAPER, GREY = "#22262b", "#f6f4ee", "#8d949c"
+BLUE, PALE_BLUE, RED, GREEN = "#2166c4", "#bcd2ee", "#d1402f", "#bfe0b4"
 _OVERSAMPLING = 2  # Pillow's shapes have hard edges; drawing large and shrinking smooths them
 
 

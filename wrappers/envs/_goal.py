@@ -1,11 +1,10 @@
 """Goal (Masson et al., 2016) and Hard Goal (Li et al., 2022): put a ball past a keeper.
 
-Vectors are complex numbers, x + yj: `phase` gives an angle, and `rect` builds a vector from length and angle.
-Velocities are per tick.
+Vectors are complex numbers, x + yj, and `rect` builds one from a length and an angle. Velocities are per tick.
 """
 
 import math
-from cmath import phase, rect
+from cmath import rect
 from itertools import pairwise
 from math import pi
 from typing import Any, ClassVar
@@ -57,10 +56,10 @@ def _reset(game: Copy, start: np.ndarray) -> None:
     striker, keeper, ball = game.striker, game.keeper, game.ball
     y = start[0] if len(start) else uniform(game, -TOUCH_LINE, TOUCH_LINE)
     striker.position = complex(0.0, y)
-    striker.heading = phase(GOAL_LINE - striker.position)
+    striker.heading = _angle(GOAL_LINE - striker.position)
     ball.position = striker.position + rect(KICK_REACH - 1e-12, striker.heading)  # in reach, whatever the rounding
     keeper.position = complex(14.5, 0.275 * y)  # on the line from the ball to the middle of the goal
-    keeper.heading = phase(ball.position - keeper.position)
+    keeper.heading = _angle(ball.position - keeper.position)
     striker.velocity = keeper.velocity = ball.velocity = 0.0
 
 
@@ -68,9 +67,9 @@ def _reset(game: Copy, start: np.ndarray) -> None:
 def _step(game: Copy, choice: int, parameters: np.ndarray) -> tuple[float, int, int]:
     if game.steps == MAX_STEPS - 1:  # as in the original, the last step ignores its action
         return -_distance_to_goal(game.ball.position), 0, OUT_OF_TIME
-    aim = _aim(choice, parameters[0])
+    game.kicked_from, game.aim = game.ball.position, _aim(choice, parameters[0])
     for ticks in range(1, MAX_TICKS + 1):
-        outcome = _tick(game, aim)
+        outcome = _tick(game)
         if outcome != PLAYING:
             return (PRIZE if outcome == WON else -_distance_to_goal(game.ball.position)), ticks, outcome
         if choice == KICK_TO and _ball_in_reach(game) and _length(game.ball.velocity) <= CONTROLLED_SPEED:
@@ -87,9 +86,9 @@ def _aim(choice: int, parameter: float) -> complex:
 
 
 @njit
-def _tick(game: Copy, aim: complex) -> int:
+def _tick(game: Copy) -> int:
     striker, keeper, ball = game.striker, game.keeper, game.ball
-    _play_striker(game, aim)
+    _play_striker(game)
     _play_keeper(game)
     _glide(striker, PLAYER_DECAY)
     _glide(keeper, PLAYER_DECAY)
@@ -105,15 +104,15 @@ def _tick(game: Copy, aim: complex) -> int:
 
 
 @njit
-def _play_striker(game: Copy, aim: complex) -> None:
+def _play_striker(game: Copy) -> None:
     """Kick the ball if it is in reach. Otherwise turn to face it, and then run."""
     striker, ball = game.striker, game.ball
     to_ball = ball.position - striker.position
-    bearing_error = _wrap(phase(to_ball) - striker.heading)
+    bearing_error = _wrap(_angle(to_ball) - striker.heading)
     if _ball_in_reach(game):
-        wanted = BALL_FRICTION * (aim - striker.position) - ball.velocity
+        wanted = BALL_FRICTION * (game.aim - striker.position) - ball.velocity
         grip = 1.0 - 0.25 * abs(bearing_error) / pi - 0.25 * _length(to_ball) / KICK_REACH
-        _push(game, ball, min(_length(wanted), BALL_MAX_SPEED * grip), phase(wanted), BALL_NOISE, BALL_MAX_SPEED)
+        _push(game, ball, min(_length(wanted), BALL_MAX_SPEED * grip), _angle(wanted), BALL_NOISE, BALL_MAX_SPEED)
     elif abs(bearing_error) >= pi / 8.0:
         striker.heading += bearing_error / (1.0 + 5.0 * _length(striker.velocity))
     else:
@@ -134,7 +133,7 @@ def _play_keeper(game: Copy) -> None:
         destination, strength = ball.position + complex(along, along * slope), KEEPER_DIVE
     else:
         destination, strength = rest, KEEPER_RUN
-    keeper.heading = phase(destination - keeper.position)
+    keeper.heading = _angle(destination - keeper.position)
     _push(game, keeper, strength, keeper.heading, PLAYER_NOISE, PLAYER_MAX_SPEED)
 
 
@@ -179,6 +178,15 @@ def _distance_to_goal(ball: complex) -> float:
 @njit
 def _length(vector: complex) -> float:
     return math.sqrt(vector.real**2 + vector.imag**2)  # `abs` guards against overflow, and is slow for it
+
+
+@njit
+def _angle(vector: complex) -> float:
+    """The same as atan2, which takes twice as long and would be the largest cost of a tick."""
+    x, y = vector.real, vector.imag
+    if x == 0.0:
+        return math.atan2(y, x)
+    return math.atan(y / x) + (math.copysign(pi, y) if x < 0.0 else 0.0)
 
 
 @njit
@@ -246,7 +254,11 @@ def _observation_range(margin: float, striker_heading: float) -> tuple[tuple[flo
 
 
 class Goal(Task):
-    fields: ClassVar[list] = [("striker", BODY), ("keeper", BODY), ("ball", BODY)]
+    fields: ClassVar[list] = [
+        *((name, BODY) for name in ("striker", "keeper", "ball")),
+        ("aim", np.complex128),
+        ("kicked_from", np.complex128),  # only for pictures
+    ]
     reset_copies, step_copies = _reset_copies, _step_copies
     start_limits: ClassVar[dict[str, float]] = {"y0": TOUCH_LINE}
     metadata: ClassVar[dict[str, Any]] = {"observation_range": _observation_range(margin=0.0, striker_heading=pi)}
@@ -267,10 +279,12 @@ class Goal(Task):
         canvas.rectangle(complex(GOAL_LINE, -POST), complex(BACK_OF_NET - GOAL_LINE, 2 * POST), GREY)
         for shot in self.shots()[1:]:
             canvas.line(complex(GOAL_LINE, shot.low[0]), complex(BACK_OF_NET, shot.low[0]), PAPER)
+        if copy.steps:
+            canvas.line(copy.kicked_from, copy.aim, BLUE, pixels=1)
+            canvas.disc(copy.kicked_from, BALL_RADIUS, GREY)
         for player, colour in ((copy.striker, BLUE), (copy.keeper, RED)):
             canvas.disc(player.position, PLAYER_RADIUS, colour)
             canvas.line(player.position, player.position + rect(PLAYER_RADIUS, player.heading), PAPER)
-        canvas.line(copy.ball.position, copy.ball.position - 3 * copy.ball.velocity, GREY)
         canvas.disc(copy.ball.position, BALL_RADIUS, INK)
         return canvas.frame(f"step {copy.steps}")
 

@@ -6,12 +6,13 @@ import numpy as np
 from numba import njit
 
 from wrappers.envs._compiled import LOST, PLAYING, WON, Copy, clip, normal_noise_pair, reset_each, step_each
-from wrappers.envs._drawing import BLUE, GREEN, GREY, RED, Canvas
+from wrappers.envs._drawing import BLUE, GREEN, GREY, PALE_BLUE, RED, Canvas
 from wrappers.envs._single import TaskEnv
 from wrappers.envs._task import Task, box
 from wrappers.envs._vector import TaskVectorEnv
 
 RUN, HOP, LEAP = range(3)
+MOVE_NAMES = ("run", "hop", "leap")
 
 # A body's position is its lower left corner.
 BODY_WIDTH, BODY_HEIGHT = 20.0, 30.0
@@ -36,12 +37,13 @@ def _reset(world: Copy, start: np.ndarray) -> None:
 
 @njit
 def _step(world: Copy, choice: int, parameters: np.ndarray) -> tuple[float, int, int]:
-    start, ticks = world.x, 0
+    world.last_choice, world.last_x = choice, world.x
+    ticks = 0
     while True:  # a run is counted in ticks, and gravity ends every jump
         outcome = _tick(world, choice, parameters[0])
         ticks += 1
         if outcome != PLAYING or (ticks == RUN_TICKS if choice == RUN else _is_grounded(world)):
-            return (world.x - start) / COURSE, ticks, outcome
+            return (world.x - world.last_x) / COURSE, ticks, outcome
 
 
 @njit
@@ -154,8 +156,9 @@ def _step_copies(copies: np.ndarray, choices: np.ndarray, values: np.ndarray, li
 
 class Platform(Task):
     fields: ClassVar[list] = [
-        *((name, np.float64) for name in ("x", "y", "vx", "vy")),
+        *((name, np.float64) for name in ("x", "y", "vx", "vy", "last_x")),
         *((name, np.float64, (2,)) for name in ("enemy_x", "enemy_vx")),
+        ("last_choice", np.int64),  # only for pictures
     ]
     reset_copies, step_copies = _reset_copies, _step_copies
     metadata: ClassVar[dict[str, Any]] = {"observation_range": ((0.0,) * 9, (1.0,) * 9)}
@@ -170,10 +173,13 @@ class Platform(Task):
         canvas.rectangle(complex(COURSE, 0), complex(BODY_WIDTH, 140), GREEN)
         for left, right in PLATFORMS:
             canvas.rectangle(left, complex(right - left, GROUND), GREY)
+        if copy.steps:
+            canvas.rectangle(complex(copy.last_x, GROUND), body, PALE_BLUE)
         for x in copy.enemy_x:
             canvas.rectangle(complex(x, GROUND), body, RED)
         canvas.rectangle(complex(copy.x, copy.y), body, BLUE)
-        return canvas.frame(f"step {copy.steps}, {copy.x / COURSE:.0%} of the course")
+        progress = f": {MOVE_NAMES[copy.last_choice]} to {copy.x / COURSE:.0%} of the course" if copy.steps else ""
+        return canvas.frame(f"step {copy.steps}{progress}")
 
 
 class PlatformEnv(TaskEnv):

@@ -140,7 +140,7 @@ class CatchPoint(_PointTask):
         super().__init__(count, noise, [move, catch])
 
     def caption(self, copy: Copy) -> str:
-        return f"{super().caption(copy)}, {MAX_MISSES - copy.misses} tries left"
+        return f"{super().caption(copy)}, {copy.misses} of {MAX_MISSES} tries used"
 
 
 class HardMove(_PointTask):

@@ -96,9 +96,9 @@ class TaskVectorEnv(VectorEnv):
                 raise UsageError(f"Compact parameters must have shape {shape}, not {parameters.shape}.")
             return parameters
         compact = np.zeros(shape)
-        for choice in np.unique(choices):
-            chosen, rows = self._task.chosen_parameters(choice, parameters, (self.num_envs,)), choices == choice
-            compact[rows, : chosen.shape[1]] = chosen[rows]
+        for choice in set(choices.tolist()):
+            chosen = self._task.chosen_parameters(choice, parameters, (self.num_envs,))
+            np.copyto(compact[:, : chosen.shape[1]], chosen, where=(choices == choice)[:, None])
         return compact
 
     def _read_mask(self, options: dict[str, Any] | None) -> np.ndarray:
