@@ -1,4 +1,4 @@
-"""Copy and combine the rows of a vector environment's observations and infos."""
+"""Copy and combine the rows of a vector environment's observations, actions and infos."""
 
 from functools import reduce
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import optree
 from gymnasium import Space, spaces
+from gymnasium.vector.utils import create_empty_array
 
 
 def snapshot(nest: Any) -> Any:
@@ -13,6 +14,16 @@ def snapshot(nest: Any) -> Any:
     if isinstance(nest, np.ndarray):
         return nest.copy()
     return optree.tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, nest)
+
+
+def zero_item(space: Space) -> Any:
+    """Zeros in the structure, shapes and dtypes of one unbatched item."""
+    if isinstance(space, spaces.Dict):
+        return {key: zero_item(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(zero_item(part) for part in space)
+    batch: Any = create_empty_array(space, 1)
+    return None if batch is None else batch[0]  # Gymnasium has no zero for a custom space
 
 
 def replace_rows(space: Space, batch: Any, rows: np.ndarray, items: Any) -> Any:

@@ -44,6 +44,7 @@ class TransitionStream:
 
     observation: Any
     info: dict[str, Any]
+    awaiting_reset: np.ndarray  # rows that ended under NEXT_STEP: their next action will be ignored
 
     def __init__(self, envs: VectorEnv) -> None:
         if not isinstance(envs, VectorEnv):
@@ -53,7 +54,7 @@ class TransitionStream:
             )
         self.envs = envs
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._awaiting_reset = np.zeros(envs.num_envs, dtype=bool)  # only NEXT_STEP leaves a row waiting
+        self.awaiting_reset = np.zeros(envs.num_envs, dtype=bool)
         self._started = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -61,13 +62,13 @@ class TransitionStream:
         if options and "reset_mask" in options:
             raise UsageError("Leave out reset_mask: rows whose episodes end are restarted for you.")
         base = self.envs.unwrapped
-        if self._awaiting_reset.any() and isinstance(base, AsyncVectorEnv) and not base.shared_memory:
+        if self.awaiting_reset.any() and isinstance(base, AsyncVectorEnv) and not base.shared_memory:
             raise UsageError(
                 "AsyncVectorEnv(shared_memory=False) would swallow the next action after this reset, because an "
                 "episode has just ended. Keep shared_memory=True, or use SAME_STEP autoreset."
             )
         self.observation, self.info = snapshot(self.envs.reset(seed=seed, options=options))
-        self._awaiting_reset[:] = False
+        self.awaiting_reset = np.zeros_like(self.awaiting_reset)
         self._started = True
         return self.observation, self.info
 
@@ -75,14 +76,14 @@ class TransitionStream:
         """Send one action to each environment, and restart those whose episodes end."""
         if not self._started:
             raise ResetNeeded("Call reset() before step().")
-        observation, action, valid = self.observation, snapshot(actions), ~self._awaiting_reset
+        observation, action, valid = self.observation, snapshot(actions), ~self.awaiting_reset
         next_observation, reward, terminated, truncated, info = self.envs.step(actions)
         self.observation, self.info = next_observation, info = snapshot(next_observation), snapshot(info)
         reward, terminated, truncated = np.array(reward), np.array(terminated, bool), np.array(truncated, bool)
 
         ended = terminated | truncated
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._awaiting_reset = ended
+            self.awaiting_reset = ended
         elif self._mode is AutoresetMode.SAME_STEP:
             next_observation, info = self._take_endings(ended)
         elif ended.any():
