@@ -13,6 +13,11 @@ def snapshot(nest: Any) -> Any:
     """A copy that survives the owner reusing its arrays."""
     if isinstance(nest, np.ndarray):
         return nest.copy()
+    # Infos and hybrid actions are copied on every step, and these two cases are quicker than optree.
+    if type(nest) is dict:
+        return {key: snapshot(value) for key, value in nest.items()}
+    if type(nest) is tuple:
+        return tuple([snapshot(value) for value in nest])
     return optree.tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, nest)
 
 
@@ -47,19 +52,26 @@ def merge_infos(*sources: tuple[dict[str, Any], np.ndarray]) -> dict[str, Any]:
     for info, rows in sources:
         masks = {f"_{key}" for key in info}
         for key, value in info.items():
-            if key not in masks and (reported := rows & info.get(f"_{key}", True)).any():
+            if key in masks:
+                continue
+            reported = rows & info[f"_{key}"] if f"_{key}" in info else rows
+            if np.count_nonzero(reported):
                 found.setdefault(key, []).append((value, reported))
 
     merged: dict[str, Any] = {}
     for key, parts in found.items():
-        merged[key] = merge_infos(*parts) if isinstance(parts[0][0], dict) else _merge_arrays(parts)
-        merged[f"_{key}"] = reduce(np.logical_or, [rows for _, rows in parts])
+        mask = reduce(np.logical_or, [rows for _, rows in parts])
+        merged[key] = merge_infos(*parts) if isinstance(parts[0][0], dict) else _merge_arrays(parts, mask)
+        merged[f"_{key}"] = mask
     return merged
 
 
-def _merge_arrays(parts: list[tuple[Any, np.ndarray]]) -> np.ndarray:
-    merged = np.zeros((), np.asarray(parts[0][0]).dtype)
-    for values, rows in parts:
+def _merge_arrays(parts: list[tuple[Any, np.ndarray]], mask: np.ndarray) -> np.ndarray:
+    merged = np.asarray(parts[0][0])
+    shape = (-1,) + (1,) * (merged.ndim - 1)
+    for values, rows in parts[1:]:
         # np.where promotes, so a float in one source is not cut down to the other's integers.
-        merged = np.where(rows.reshape(-1, *[1] * (np.ndim(values) - 1)), values, merged)
+        merged = np.where(rows.reshape(shape), values, merged)
+    if np.count_nonzero(mask) < len(mask):
+        merged = np.where(mask.reshape(shape), merged, np.zeros((), merged.dtype))
     return merged

@@ -44,7 +44,7 @@ def read_durations(info: dict[str, Any], num_envs: int) -> np.ndarray:
         raise _bad_duration(repr(info["steps"])) from None
     durations = np.where(info.get("_steps", True), steps, 1.0)
     legal = (durations >= 0) & (durations < np.inf)
-    if not legal.all():
+    if np.count_nonzero(legal) < num_envs:
         row = legal.argmin()
         raise _bad_duration(f"{durations[row]} in environment {row}")
     return durations

@@ -97,7 +97,7 @@ class TransitionStream:
         final_observation, final_info = self.info.pop("final_obs", None), self.info.pop("final_info", {})
         self.info.pop("_final_obs", None)
         self.info.pop("_final_info", None)
-        if not ended.any():
+        if not np.count_nonzero(ended):  # several times quicker than any() on a small batch
             return self.observation, self.info
         if final_observation is None:
             raise UsageError(
@@ -108,7 +108,7 @@ class TransitionStream:
             # The vector RecordEpisodeStatistics writes beside the reset's info, but about the episode that ended.
             final_info |= {key: self.info.pop(key) for key in ("episode", "_episode") if key in self.info}
 
-        finals = final_observation[ended]
+        finals = final_observation.compress(ended, axis=0)
         items = finals.tolist() if finals.dtype == object else finals
         return (
             replace_rows(self.envs.single_observation_space, self.observation, ended, items),
@@ -117,5 +117,5 @@ class TransitionStream:
 
     def _restart(self, ended: np.ndarray) -> None:
         """DISABLED leaves the resets to us, and their info covers only the rows that were reset."""
-        observation, info = self.envs.reset(options={"reset_mask": ended})
-        self.observation, self.info = snapshot(observation), merge_infos((self.info, ~ended), (info, ended))
+        observation, info = snapshot(self.envs.reset(options={"reset_mask": ended}))
+        self.observation, self.info = observation, merge_infos((self.info, ~ended), (info, ended))

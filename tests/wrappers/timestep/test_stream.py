@@ -211,3 +211,21 @@ def test_an_environment_that_misstates_its_mode_is_refused():
     envs.metadata = {"autoreset_mode": SAME_STEP}
     with pytest.raises(UsageError, match="final_obs"):
         run(envs, 1)
+
+
+def test_the_native_platform_gives_the_same_transitions_as_separate_copies():
+    native = gym.make_vec("Platform-v0", 3, autoreset_mode=SAME_STEP)
+    streams = (
+        TransitionStream(native),
+        TransitionStream(gym.make_vec("Platform-v0", 3, "sync", {"autoreset_mode": SAME_STEP})),
+    )
+    native.action_space.seed(0)
+    for stream in streams:
+        stream.reset(seed=0)
+    endings = 0
+    for _ in range(20):
+        actions = native.action_space.sample()
+        steps = [stream.step(actions) for stream in streams]
+        np.testing.assert_equal(*steps)
+        endings += steps[0].terminated.sum()
+    assert endings > 3
