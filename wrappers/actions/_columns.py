@@ -55,6 +55,8 @@ class Columns:
 
     def split(self, joint: np.ndarray) -> np.ndarray:
         """Joint choices [...] to independent choices [..., C]. The last one varies fastest."""
+        if len(self.choices) == 1:
+            return joint[..., None]
         return (joint[..., None] // self.strides % self.sizes).astype(np.int64, copy=False)
 
     def join(self, choices: np.ndarray) -> np.ndarray:

@@ -51,16 +51,17 @@ class ChoiceLeaf:
     space: Any  # Discrete, MultiDiscrete or MultiBinary
     choices: slice
     start: np.ndarray
+    sizes: np.ndarray
 
     def build(self, choices: np.ndarray, values: np.ndarray) -> Any:
         part = (choices[..., self.choices] + self.start).astype(self.space.dtype)
         return part.reshape(choices.shape[:-1] + self.space.shape)[()]  # [()] makes one Discrete value a scalar
 
     def read(self, part: Any, choices: np.ndarray, values: np.ndarray) -> None:
-        entries = _entries(self.path, self.space, part)
-        if not self.space.contains(entries.astype(self.space.dtype).reshape(self.space.shape)) or (entries % 1).any():
+        entries = _entries(self.path, self.space, part) - self.start
+        if ((entries < 0) | (entries >= self.sizes) | (entries % 1 != 0)).any():
             raise UsageError(f"The action has {part!r} at {label(self.path)}, which is not in {self.space}.")
-        choices[self.choices] = entries - self.start
+        choices[self.choices] = entries
 
 
 @dataclass
@@ -194,7 +195,7 @@ class Structure:
     def _add_choices(self, space: spaces.Space, path: str, sizes: Any, starts: Any) -> None:
         first, starts = len(self.choices), np.ravel(starts).astype(np.int64)
         self.choices += map(Choice, entry_names(path, np.shape(sizes)), np.ravel(sizes).tolist(), starts.tolist())
-        self.leaves.append(ChoiceLeaf(path, space, slice(first, len(self.choices)), starts))
+        self.leaves.append(ChoiceLeaf(path, space, slice(first, len(self.choices)), starts, np.ravel(sizes)))
 
     def _add_one_of(self, space: spaces.OneOf, path: str) -> None:
         choice, branches = Choice(label(path), size=0, is_one_of=True), []

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from wrappers.actions._columns import Columns
+from wrappers.actions._columns import MAX_JOINT_CHOICES, Columns
 from wrappers.actions._describe import describe
 from wrappers.actions._ownership import Ownership, read_ownership
 from wrappers.actions._structure import Structure
@@ -69,12 +69,19 @@ class ActionLayout:
     @cached_property
     def slots(self) -> np.ndarray:
         """int64 [K, P]: the slot that each column holds under each joint choice, or -1. K is at most 65,536."""
-        return self._columns.slots(self._columns.every_choice())
+        return self._columns.slots(self._every_choice)
+
+    @cached_property
+    def _every_choice(self) -> np.ndarray:
+        return self._columns.every_choice()
 
     def decode(self, choice: ArrayLike, parameters: ArrayLike) -> Any:
         """The action of `space` for a joint choice (or C independent ones) and P parameters, which are clipped."""
-        choices = self._checked_choices(choice, ())
-        slots = self._columns.slots(choices)
+        if isinstance(choice, int | np.integer) and 0 <= choice < self.num_choices <= MAX_JOINT_CHOICES:
+            choices, slots = self._every_choice[int(choice)], self.slots[int(choice)]  # the usual case: two look-ups
+        else:
+            choices = self._checked_choices(choice, ())
+            slots = self._columns.slots(choices)
         values = self._filler.copy()
         values[slots] = self._scale(slots, self._checked_parameters(parameters, ()))
         return self._structure.build(choices, values, slots)
