@@ -9,6 +9,11 @@
 
 import gymnasium
 
+from wrappers.envs.make import make_env
+from wrappers.envs.workers import AsyncEnvs
+
+__all__ = ["AsyncEnvs", "make_env"]
+
 
 def _register(module: str, name: str, max_episode_steps: int | None) -> None:
     # Entry points are strings, so numba is imported only when an environment is made.
@@ -25,3 +30,4 @@ _register("_goal", "Goal", max_episode_steps=None)  # the Goal tasks count their
 _register("_goal", "HardGoal", max_episode_steps=None)
 _register("_points", "CatchPoint", max_episode_steps=25)
 _register("_points", "HardMove", max_episode_steps=30)
+gymnasium.register("OldGym-v0", entry_point=f"{__name__}.old_gym:make_old_gym")

@@ -1,0 +1,61 @@
+"""Building an environment from an id that a person typed."""
+
+import difflib
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from wrappers.errors import UsageError
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Look up an id. In `my_module:MyEnv-v0` the module is imported first, and may lie in the current folder."""
+    module, _, name = env_id.rpartition(":")
+    # `python algos/hyar.py` puts only algos/ on the path.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    if module:
+        _import(module, env_id)
+    if name not in gym.registry:
+        known = {candidate.lower(): candidate for candidate in gym.registry}
+        close = [known[match] for match in difflib.get_close_matches(name.lower(), known, cutoff=0.7)]
+        raise UsageError(
+            f"No environment is registered as {name!r}. "
+            + (f"Did you mean {' or '.join(close)}? " if close else "")
+            + "For one of your own, name the module that calls gymnasium.register: my_module:MyEnv-v0."
+        )
+    return gym.registry[name]
+
+
+def make_env(env_id: str, **kwargs: Any) -> gym.Env:
+    """`gymnasium.make`, with a `UsageError` for an unknown id, unknown arguments or a missing package.
+
+    >>> make_env("HardMove-v0", n_actuators=3).action_space[0]
+    Discrete(8)
+    """
+    try:
+        return gym.make(find_spec(env_id).id, **kwargs)
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(f"{env_id} needs another package: {error}") from None
+    except TypeError as error:
+        # Gymnasium passes on any TypeError. One without a frame of the constructor's comes from the call itself.
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        if "unexpected keyword argument" not in cause and "__init__() missing" not in cause:
+            raise
+        raise UsageError(f"{env_id} cannot be built from these arguments: {cause}. Correct --env-kwargs.") from None
+
+
+def _import(module: str, env_id: str) -> None:
+    cure = "Give the name you would import, without .py or slashes, and run from its folder or install it."
+    if not all(part.isidentifier() for part in module.replace("-", "_").split(".")):
+        raise UsageError(f"{module!r} in the env id {env_id!r} is not a module name. {cure}")
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module exists and one of its own imports failed: its traceback says where
+        raise UsageError(f"The module {module!r} in the env id {env_id!r} was not found. {cure}") from None

@@ -1,0 +1,159 @@
+"""Copies of an environment as the scripts drive them: observation vectors in, canonical actions out."""
+
+import contextlib
+import functools
+from typing import Any, NamedTuple, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from wrappers.actions import ActionLayout, ActionMaskInfo, VectorCanonicalAction
+from wrappers.envs import AsyncEnvs, make_env
+from wrappers.envs.make import find_spec
+from wrappers.errors import UsageError
+from wrappers.timestep import TransitionStream
+from wrappers.training.settings import RunArgs
+from wrappers.training.task import Task
+
+_MAX_WORKERS = 512
+
+
+class Episodes(NamedTuple):
+    """Finished episodes, one entry each. `successes` is NaN where the environment did not say."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray
+
+
+class Step(NamedTuple):
+    """One true transition from each copy. Where an episode ended, `next_observation` is its last observation."""
+
+    observation: np.ndarray  # [N, S]
+    choice: np.ndarray  # [N]
+    parameters: np.ndarray  # [N, P]
+    reward: np.ndarray  # [N]
+    next_observation: np.ndarray  # [N, S]
+    terminated: np.ndarray  # [N]
+    truncated: np.ndarray  # [N]
+    duration: np.ndarray  # [N]
+
+
+def read_task(args: RunArgs) -> Task:
+    """Build one copy to learn its spaces. Only a reset shows whether it has masks."""
+    with contextlib.closing(_make_env(args)) as env:
+        actions = ActionLayout(env.action_space, args.ownership)
+        _, info = ActionMaskInfo(env, actions.ownership).reset(seed=args.seed)
+        return Task(env.observation_space, actions, "action_mask" in info, env.metadata.get("observation_range"))
+
+
+def is_compiled(args: RunArgs) -> bool:
+    """Whether the copies will be one of our compiled batches, in which more copies cost next to nothing."""
+    entry_point = find_spec(args.env_id).vector_entry_point
+    return args.vectorization == "auto" and isinstance(entry_point, str) and entry_point.startswith("wrappers.envs.")
+
+
+class Environments:
+    """Copies of the task that restart by themselves, so that every step of every copy is a true transition."""
+
+    def __init__(self, args: RunArgs, task: Task, num_envs: int) -> None:
+        self.task, self.num_envs = task, num_envs
+        self._envs = _make_vector_env(args, task, num_envs)
+        self._stream = TransitionStream(self._envs)
+        self._used = task.actions.slots >= 0
+        if is_compiled(args):  # compile now, before anything is timed
+            self.reset(seed=0)
+            self.step(*self.random_actions())
+
+    @property
+    def observation(self) -> np.ndarray:
+        """What to act on next, [N, S]."""
+        return self._stream.observation
+
+    def reset(self, seed: int) -> None:
+        self._stream.reset(seed=seed)
+        self._random = np.random.default_rng([seed, 1])  # not the stream that copy 0 gets from this seed
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+
+    def random_actions(self) -> tuple[np.ndarray, np.ndarray]:
+        """A uniform allowed choice for each copy, with uniform parameters in the slots it uses and 0 in the rest."""
+        num_choices, num_parameters = self._used.shape
+        if self.task.masked:
+            allowed = self.observation[:, -num_choices:] > 0
+            choice = np.where(allowed, self._random.random(allowed.shape), -1).argmax(axis=1)
+        else:
+            choice = self._random.integers(num_choices, size=self.num_envs)
+        parameters = self._random.uniform(-1, 1, (self.num_envs, num_parameters)) * self._used[choice]
+        return choice, parameters.astype(np.float32)
+
+    def step(self, choice: np.ndarray, parameters: np.ndarray) -> tuple[Step, Episodes]:
+        """Step every copy. Also return the episodes that ended, in the order of their copies."""
+        new = self._stream.step((choice, parameters))
+        for name, values in (("observation", new.observation + new.next_observation), ("reward", new.reward)):
+            if not np.isfinite(values).all():
+                copy = np.argwhere(~np.isfinite(values))[0, 0]
+                raise UsageError(
+                    f"The environment gave a NaN or infinite {name} at step {self._lengths[copy] + 1} of an episode. "
+                    "Correct it there, or wrap it to replace such values."
+                )
+        self._returns += new.reward
+        self._lengths += 1
+        ended = new.terminated | new.truncated
+        successes = np.where(ended & new.info.get("_is_success", False), new.info.get("is_success", 0.0), np.nan)
+        episodes = Episodes(self._returns[ended], self._lengths[ended], successes[ended])
+        self._returns[ended], self._lengths[ended] = 0, 0
+        outcome = new.reward, new.next_observation, new.terminated, new.truncated, new.duration
+        return Step(new.observation, choice, parameters, *outcome), episodes
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+class _ScriptView(gym.Wrapper):
+    """One copy of the user's environment, with the task's vectors and canonical actions.
+
+    Of `info` only what the scripts read is kept, as floats: batching takes each key's dtype from the first copy.
+    """
+
+    def __init__(self, env: gym.Env, task: Task) -> None:
+        super().__init__(ActionMaskInfo(env, task.actions.ownership))
+        self._task = task
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (task.observation_size,))
+        parameters = gym.spaces.Box(-1, 1, (task.actions.num_parameters,))
+        self.action_space = gym.spaces.Tuple((gym.spaces.Discrete(task.actions.num_choices), parameters))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._task.flatten(observation, info.get("action_mask")), {}
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(self._task.actions.decode(*action))
+        kept = {key: float(info[key]) for key in ("steps", "is_success") if info.get(key) is not None}
+        return self._task.flatten(observation, info.get("action_mask")), reward, terminated, truncated, kept
+
+
+def _env_kwargs(args: RunArgs) -> dict[str, Any]:
+    limit = {} if args.max_episode_steps is None else {"max_episode_steps": args.max_episode_steps}
+    return {**args.env_kwargs, **limit}
+
+
+def _make_env(args: RunArgs) -> gym.Env:
+    return make_env(args.env_id, **_env_kwargs(args))
+
+
+def _make_copy(args: RunArgs, task: Task) -> gym.Env:
+    return _ScriptView(_make_env(args), task)
+
+
+def _make_vector_env(args: RunArgs, task: Task, num_envs: int) -> VectorEnv:
+    if is_compiled(args):
+        spec = find_spec(args.env_id)
+        envs = gym.make_vec(spec.id, num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **_env_kwargs(args))
+        return VectorCanonicalAction(envs, task.actions.ownership)
+    copies = [functools.partial(_make_copy, args, task)] * num_envs
+    if args.vectorization != "async":
+        return SyncVectorEnv(copies, autoreset_mode=AutoresetMode.SAME_STEP)
+    if num_envs > _MAX_WORKERS:
+        raise UsageError(f"--vectorization async starts a process for each copy. Keep --num-envs to {_MAX_WORKERS}.")
+    return AsyncEnvs(copies, autoreset_mode=AutoresetMode.SAME_STEP)

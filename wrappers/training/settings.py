@@ -1,0 +1,157 @@
+"""The settings that every script has, and how presets and saved runs fill in those the user left out."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+import tyro
+
+from wrappers.errors import UsageError
+from wrappers.training.folder import read_config
+from wrappers.training.ranges import Count, Finite, PositiveCount, Range, flag
+
+# Preset name -> env id, or "*" for every id -> settings.
+Presets = Mapping[str, Mapping[str, Mapping[str, Any]]]
+
+_JsonObject = Annotated[
+    dict[str, Any],
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="JSON",
+        instance_from_str=lambda words: json.loads(words[0]),
+        is_instance=lambda value: isinstance(value, dict),
+        str_from_instance=lambda value: [json.dumps(value)],
+    ),
+]
+_JSON_EXAMPLES = {"env_kwargs": '{"n_actuators": 8}', "ownership": '{"0": [0], "1": [1], "2": []}'}
+_Episodes = Annotated[int, Range(1, 10**7)]
+
+# These say what to do with a run, so they are not taken over from a saved one.
+_COMMANDS = {"run_dir", "resume", "evaluate"}
+# What a saved run lets the user change. Anything else would no longer fit its networks, replay or log.
+_FREE = {
+    *_COMMANDS,
+    *("cuda", "num_threads", "vectorization", "track", "wandb_project_name", "wandb_entity"),
+    *("eval_episodes", "eval_frequency", "validation_episodes", "log_frequency", "checkpoint_seconds"),
+}
+_FREE_TO_RESUME = {*_FREE, "total_timesteps", "stop_return"}
+_FREE_TO_EVALUATE = {*_FREE, "seed", "env_kwargs", "max_episode_steps"}
+
+
+@dataclasses.dataclass(kw_only=True)
+class RunArgs:
+    """The settings that mean the same in every script. A script's `Args` adds its own, and its presets.
+
+    Construction applies the preset to every setting that was not passed, so the fields hold what a run will use.
+    """
+
+    algorithm: ClassVar[str]
+    presets: ClassVar[Presets]
+
+    env_id: str = "Platform-v0"
+    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    env_kwargs: _JsonObject = dataclasses.field(default_factory=dict)
+    """the environment's arguments, such as '{"n_actuators": 8}'"""
+    ownership: _JsonObject | None = None
+    """which choice owns which parameters, where the action space does not say, such as '{"0": [0], "1": []}'"""
+    max_episode_steps: PositiveCount | None = None
+    """truncate episodes at this many env steps, in place of the environment's registered limit"""
+    preset: str = "default"
+    """default: tuned for this env id if it has been, else general; general: for any task; paper: as published"""
+    seed: Annotated[int, Range(0, 2**32 - 1)] = 1
+    """seeds the networks, the exploration and the environments"""
+    total_timesteps: PositiveCount = 100_000
+    """env steps summed over all copies, warm-up included"""
+    num_envs: Annotated[int, Range(1, 2**16)] = 16
+    """copies of the environment that step together"""
+    vectorization: Literal["auto", "sync", "async"] = "auto"
+    """sync: copies step in turn; async: a process each; auto: the benchmark tasks' compiled batch, else sync"""
+    cuda: bool = True
+    """use a GPU if there is one"""
+    num_threads: Annotated[int, Range(1, 1024)] = 1
+    """torch's CPU threads; small networks are fastest on one"""
+
+    run_dir: str | None = None
+    """a new or empty folder for this run; by default a new one under runs/"""
+    resume: str | None = None
+    """continue the run in this folder, with its saved settings"""
+    evaluate: str | None = None
+    """only evaluate the run in this folder, with its saved settings"""
+    log_frequency: PositiveCount = 1000
+    """env steps between lines of metrics.jsonl"""
+    checkpoint_seconds: Annotated[float, Range(0)] = 20.0
+    """seconds of training between checkpoints"""
+    track: bool = False
+    """log to Weights & Biases"""
+    wandb_project_name: str = "hybridrl"
+    """the Weights & Biases project"""
+    wandb_entity: str | None = None
+    """the Weights & Biases user or team"""
+
+    eval_episodes: _Episodes = 100
+    """fresh episodes that score the final policy"""
+    eval_frequency: Count = 10_000
+    """env steps between validations of the current policy; 0 for none"""
+    validation_episodes: _Episodes = 20
+    """episodes in each validation"""
+    stop_return: Finite | None = None
+    """stop once a validation's mean return reaches this; validation then counts as training time"""
+
+    def __new__(cls, **given: Any) -> Self:
+        args = super().__new__(cls)
+        args.__dict__["_given"] = set(given)  # __init__ cannot tell a passed value from an equal default
+        return args
+
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            if name in _JSON_EXAMPLES and value is not None:
+                setattr(self, name, _json_object(name, value))
+            elif isinstance(value, os.PathLike):
+                setattr(self, name, os.fspath(value))
+            elif isinstance(value, np.generic):
+                setattr(self, name, value.item())
+        given = self.__dict__.pop("_given")
+        saved_run = self.resume or self.evaluate
+        settings = _saved_settings(self, saved_run, given) if saved_run else preset_settings(self)
+        for name in settings.keys() - given:
+            getattr(self, name)  # a misspelt setting in a preset must not pass unnoticed
+            setattr(self, name, settings[name])
+
+
+def preset_settings(args: RunArgs) -> dict[str, Any]:
+    """What the chosen preset sets for the chosen environment."""
+    if args.preset not in args.presets:
+        raise UsageError(f"There is no preset {args.preset!r}. Choose from: {', '.join(args.presets)}.")
+    by_env = args.presets[args.preset]
+    return {**by_env.get("*", {}), **by_env.get(args.env_id.removeprefix("wrappers:"), {})}
+
+
+def _saved_settings(args: RunArgs, folder: str, given: set[str]) -> dict[str, Any]:
+    if sum(getattr(args, name) is not None for name in _COMMANDS) > 1:
+        raise UsageError("--run-dir, --resume and --evaluate each name the run's folder. Give only one of them.")
+    config = read_config(Path(folder), args.algorithm)
+    saved = {field.name: config[field.name] for field in dataclasses.fields(args) if field.name in config}
+    free = _FREE_TO_RESUME if args.resume else _FREE_TO_EVALUATE
+    for name in sorted((given & saved.keys()) - free):
+        if getattr(args, name) != saved[name]:
+            raise UsageError(
+                f"The run in {folder} has {flag(name)} {saved[name]}, which cannot change now. "
+                "Leave that flag out, or start a new run."
+            )
+    return {name: value for name, value in saved.items() if name not in _COMMANDS}
+
+
+def _json_object(name: str, value: Any) -> dict[str, Any]:
+    """Read JSON text, or check that a dict can be saved as JSON."""
+    cure = f"Give a JSON object, with double quotes inside single ones: {flag(name)} '{_JSON_EXAMPLES[name]}'"
+    try:
+        parsed = json.loads(value if isinstance(value, str) else json.dumps(value))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{flag(name)} {value} is not valid JSON ({error}). {cure}") from None
+    if not isinstance(parsed, dict):
+        raise UsageError(f"{flag(name)} {value} is not a JSON object. {cure}")
+    return parsed
