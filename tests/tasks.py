@@ -183,4 +183,4 @@ class Counter(gym.Env):
 
 for env in (Cue, Market, Detour):
     gym.register(f"{env.__name__}-v0", entry_point=env)
-gym.register("Counter-v0", entry_point=Counter, max_episode_steps=3)
+gym.register("Counter-v0", entry_point=Counter, max_episode_steps=3, disable_env_checker=True)

@@ -1,0 +1,681 @@
+"""HyAR: TD3 in a learned latent space of hybrid actions.
+
+A table gives each choice an embedding, and a conditional VAE gives its parameters a latent code. The VAE also predicts
+how the state will change, so that actions with like effects get like codes. TD3 then acts on the pair (e, u): the row
+nearest to e is the choice, and u decodes to its parameters.
+
+Li et al., "HyAR: Addressing Discrete-Continuous Action Reinforcement Learning via Hybrid Action Representation",
+ICLR 2022, https://arxiv.org/abs/2109.05490
+
+    python algos/hyar.py --env-id Platform-v0
+
+`--preset paper` is the published method. The other presets are built for time to score, and add ideas of their own:
+the critic ranks the nearest rows, each copy of the environment explores by a different amount, and warm-up data stays
+in the VAE's batches. docs/hyar.md lists every departure.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wrappers import UsageError
+from wrappers.training import (
+    Batch,
+    BatchSize,
+    Count,
+    Finite,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    PositiveShare,
+    Range,
+    Replay,
+    Run,
+    RunArgs,
+    Scaler,
+    Share,
+    Step,
+    Task,
+    Width,
+    adam,
+    command_line,
+    graphed,
+    load_run,
+    multiples_passed,
+    set_learning_rate,
+)
+
+__all__ = ["Args", "load_policy", "train"]
+
+# The defaults of Args are the general preset. The others list what they change, for every env id ("*") or for one.
+# fmt: off
+PAPER = {
+    "num_envs": 1, "eval_frequency": 5000, "validation_episodes": 100,
+    "observation_scaling": "none", "scale_rewards": False,
+    "hidden_size": 256, "learning_rate": 3e-4, "anneal_lr": False, "tau": 0.005, "batch_size": 128,
+    "train_frequency": 1, "candidate_rows": 1,
+    "exploration_noise": 0.1, "noise_decay_episodes": 1000, "noise_ladder": False, "random_action_share": 0.0,
+    "embed_dim": 6, "latent_dim": 6, "vae_hidden_size": 256, "vae_layers": 2, "linear_dynamics": False,
+    "kl_weight": 0.5, "vae_learning_rate": 1e-4, "vae_buffer_size": 1_000_000, "vae_warm_up_share": 0.0,
+    "pretrain_episodes": 5000, "pretrain_updates": 5000, "pretrain_batch_size": 64, "pretrain_learning_rate": None,
+    "vae_start_episode": 1000, "vae_frequency": 10, "vae_updates": 1, "vae_batch_size": 64,
+    "latent_select_batch_size": 5000, "latent_select_range": 96.0,
+}
+PAPER_GOAL = {
+    "total_timesteps": 321_000, "observation_scaling": "bounds", "pretrain_episodes": 20_000,
+    "vae_buffer_size": 2_000_000,
+}
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {
+        "Platform-v0": {
+            "total_timesteps": 300_000, "num_envs": 64, "train_frequency": 32, "observation_scaling": "bounds",
+            "gamma": 0.95, "exploration_noise": 0.3, "noise_decay_share": 0.2, "latent_dim": 1,
+            "pretrain_steps": 17_000, "eval_episodes": 1000,
+            "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
+        },
+    },
+    "general": {},
+    "paper": {  # each total is the paper's budget plus the steps that its warm-up takes
+        "*": PAPER,
+        "Platform-v0": {"total_timesteps": 211_000, "observation_scaling": "bounds"},
+        "Goal-v0": PAPER_GOAL,
+        "HardGoal-v0": PAPER_GOAL,
+        "CatchPoint-v0": {"total_timesteps": 1_110_000, "embed_dim": 4, "latent_dim": 4},
+        "HardMove-v0": {"total_timesteps": 1_145_000, "buffer_size": 1_000_000},
+    },
+}
+# fmt: on
+
+
+@dataclass(kw_only=True)
+class Args(RunArgs):
+    """Train HyAR. The defaults shown are those of the given --env-id and --preset."""
+
+    algorithm = "hyar"
+    presets = PRESETS
+
+    observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
+    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    scale_rewards: bool = True
+    """divide training rewards by the largest magnitude seen so far"""
+    reward_min: Finite | None = None
+    """clip training rewards from below; evaluation uses the true ones"""
+    reward_max: Finite | None = None
+    """clip training rewards from above"""
+
+    # TD3. Six settings of nnabla-rl's HyAR have no flag, as they concern recurrent models, which it does not support:
+    # actor_unroll_steps, actor_burn_in_steps, actor_reset_rnn_on_terminal, critic_unroll_steps, critic_burn_in_steps
+    # and critic_reset_rnn_on_terminal.
+    hidden_size: Width = 64
+    """units in each of the two hidden layers of the actor and the critics"""
+    learning_rate: Positive = 3e-3
+    """Adam's rate for the actor and the critics"""
+    anneal_lr: bool = True
+    """lower all learning rates linearly to 0 over the second half of the run"""
+    gamma: Share = 0.99
+    """discount for each env step"""
+    discount_by_duration: bool = False
+    """discount a step by gamma ** info["steps"] instead"""
+    n_step: Annotated[int, Range(1, 100)] = 1
+    """rewards summed before the target bootstraps"""
+    tau: PositiveShare = 0.1
+    """how far the target networks move with each actor update"""
+    batch_size: BatchSize = 256
+    """transitions in each update; updates wait until the replay holds this many"""
+    buffer_size: PositiveCount = 100_000
+    """transitions in TD3's replay"""
+    learning_starts: Count = 128
+    """env steps before the first update, warm-up included"""
+    train_frequency: PositiveCount = 16
+    """env steps between rounds of updates"""
+    gradient_steps: PositiveCount = 1
+    """critic updates in each round"""
+    policy_frequency: PositiveCount = 2
+    """critic updates for each actor update"""
+    policy_noise: NonNegative = 0.1
+    """deviation of the noise on the target action"""
+    noise_clip: NonNegative = 0.5
+    """limit of that noise"""
+    target_action_min: Finite = -1.0
+    """lower limit of the noisy target action"""
+    target_action_max: Finite = 1.0
+    """upper limit of the noisy target action"""
+    invert_gradients: bool = True
+    """shrink the actor's gradient as its output nears the bound it is pushed towards"""
+    max_grad_norm: Positive = 10.0
+    """limit of the actor's gradient norm"""
+    candidate_rows: Annotated[int, Range(1, 1024)] = 3
+    """nearest rows among which the critic picks; 1 takes the nearest, as the paper does"""
+
+    exploration_noise_start: NonNegative = 1.0
+    """deviation of the noise on the latent action just after warm-up"""
+    exploration_noise: NonNegative = 0.2
+    """its final deviation"""
+    noise_decay_episodes: PositiveCount | None = None
+    """episodes after warm-up over which the noise falls; None to go by --noise-decay-share"""
+    noise_decay_share: PositiveShare = 0.4
+    """share of the steps after warm-up over which it falls"""
+    noise_ladder: bool = True
+    """scale the noise from 0 in the first copy of the environment to 3 in the last"""
+    random_action_share: Share = 0.1
+    """share of exploring steps that take a uniform latent action"""
+
+    embed_dim: Width | None = None
+    """size of a choice's embedding e; None for log2 of the number of choices, and at least 3"""
+    latent_dim: Width | None = None
+    """size of the parameters' latent code; None for one more than the most parameters that a choice has"""
+    vae_hidden_size: Width = 64
+    """units in each of the VAE's layers"""
+    vae_layers: Annotated[int, Range(0, 16)] = 1
+    """layers in the trunk of the encoder, and of the decoder"""
+    linear_dynamics: bool = True
+    """predict standardised state changes with a linear output, rather than changes within ±1 with a tanh"""
+    reconstruction_weight: NonNegative = 2.0
+    """weight of the parameters' squared error"""
+    dynamics_weight: NonNegative = 1.0
+    """weight of the state change's squared error"""
+    kl_weight: NonNegative = 0.1
+    """weight of the KL divergence from the unit Gaussian"""
+    pretrain_episodes: PositiveCount | None = None
+    """warm-up episodes, with uniform actions; None to go by --pretrain-steps"""
+    pretrain_steps: PositiveCount = 5000
+    """warm-up env steps; either way warm-up takes at most half of the run"""
+    pretrain_updates: Count = 500
+    """VAE updates after warm-up"""
+    pretrain_batch_size: BatchSize = 256
+    """transitions in each of those"""
+    pretrain_learning_rate: Positive | None = 3e-3
+    """Adam's rate for those; None for --vae-learning-rate"""
+    vae_start_episode: Count = 0
+    """episodes after warm-up before the VAE trains again"""
+    vae_frequency: PositiveCount | None = None
+    """episodes between its later rounds of updates; None to go by --vae-step-frequency"""
+    vae_step_frequency: PositiveCount = 1000
+    """env steps between those rounds"""
+    vae_updates: Count = 2
+    """VAE updates in each round; 0 freezes the representation"""
+    vae_batch_size: BatchSize = 256
+    """transitions in each of those"""
+    vae_learning_rate: Positive = 3e-4
+    """Adam's rate for those"""
+    vae_buffer_size: PositiveCount = 100_000
+    """transitions in the VAE's replay"""
+    vae_warm_up_share: Share = 0.5
+    """share of a VAE batch that is warm-up data, the rest being from TD3's replay; 0 draws from all data alike"""
+    latent_select_batch_size: BatchSize = 2000
+    """transitions from which the latent range is measured"""
+    latent_select_range: Annotated[float, Range(0, 100, exclude_low=True)] = 96.0
+    """central percentage of their codes that the actor can reach"""
+    relabel_threshold: NonNegative = 5.0
+    """a stored code is stale once its dynamics error is this many times the average"""
+    relabel_noise: NonNegative = 0.1
+    """deviation of the noise on a relabelled embedding, which is limited to ±0.5"""
+    relabel_raw_latent: bool = False
+    """test staleness on u without stretching it, as the authors' code does"""
+
+
+def check_settings(args: Args, task: Task) -> None:
+    """Refuse what no single flag's range rules out."""
+    if not task.actions.choice_sizes or task.actions.num_parameters == 0:
+        missing = "continuous parameters (a Box)" if task.actions.choice_sizes else "discrete choice"
+        raise UsageError(
+            f"HyAR needs actions with both a choice and parameters, but {args.env_id} has no {missing}: its action "
+            f"space is {task.actions.space!s:.200}. Use a task such as Platform-v0, or an algorithm for that space."
+        )
+    if args.target_action_min >= args.target_action_max:
+        raise UsageError("--target-action-min must be below --target-action-max, or every target action is the same.")
+    if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
+        raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
+    if args.buffer_size < args.batch_size:
+        raise UsageError("The replay could never fill a batch. Raise --buffer-size to at least --batch-size.")
+
+
+# Networks. B is the batch, S the observation size, K the number of choices and P the most parameters that one has.
+
+
+class Representation(nn.Module):
+    """The embedding table, and the VAE whose condition is the state and a row of that table."""
+
+    def __init__(self, task: Task, embed_dim: int, latent_dim: int, args: Args) -> None:
+        super().__init__()
+        states, parameters, width = task.observation_size, task.actions.num_parameters, args.vae_hidden_size
+
+        def layers(*inputs: int) -> nn.Sequential:
+            return nn.Sequential(*(part for size in inputs for part in (nn.Linear(size, width), nn.ReLU())))
+
+        self.table = nn.Parameter(torch.empty(task.actions.num_choices, embed_dim).uniform_(-1, 1))
+        self.encoder_condition, self.encoder_input = layers(states + embed_dim), layers(parameters)
+        self.encoder = nn.Sequential(layers(*[width] * args.vae_layers), nn.Linear(width, 2 * latent_dim))
+        self.decoder_condition, self.decoder_input = layers(states + embed_dim), layers(latent_dim)
+        self.decoder = layers(*[width] * args.vae_layers)
+        self.parameter_head = nn.Sequential(nn.Linear(width, parameters), nn.Tanh())
+        squash = nn.Identity() if args.linear_dynamics else nn.Tanh()
+        self.dynamics_head = nn.Sequential(layers(width), nn.Linear(width, states), squash)
+
+    def rows(self) -> Tensor:
+        return self.table.tanh()
+
+    def condition(self, state: Tensor, choice: Tensor) -> Tensor:
+        return torch.cat([state, self.table.index_select(0, choice).tanh()], dim=1)
+
+    def encode(self, condition: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A sampled code z, with its mean and log deviation."""
+        mean, log_std = self.encoder(self.encoder_condition(condition) * self.encoder_input(parameters)).chunk(2, dim=1)
+        log_std = log_std.clamp(-4, 15)
+        return mean + log_std.exp() * torch.randn_like(mean), mean, log_std
+
+    def decode(self, condition: Tensor, z: Tensor) -> Tensor:
+        """The features that both heads read."""
+        return self.decoder(self.decoder_condition(condition) * self.decoder_input(z))
+
+
+class TwinCritics(nn.Module):
+    """Two Q-networks with stacked weights, so that each layer of both is one batched product."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+
+        def stacked(fan_in: int, *shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(2, *shape).uniform_(-1, 1) / fan_in**0.5)  # as nn.Linear starts
+
+        self.weight1, self.bias1 = stacked(inputs, inputs, width), stacked(inputs, 1, width)
+        self.weight2, self.bias2 = stacked(width, width, width), stacked(width, 1, width)
+        self.weight3, self.bias3 = stacked(width, width, 1), stacked(width, 1, 1)
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """Both networks' values, [2, B]."""
+        x = torch.cat([state, action], dim=1).expand(2, -1, -1)
+        x = torch.baddbmm(self.bias1, x, self.weight1).relu_()
+        x = torch.baddbmm(self.bias2, x, self.weight2).relu_()
+        return torch.baddbmm(self.bias3, x, self.weight3).squeeze(2)
+
+    def first(self, state: Tensor, action: Tensor) -> Tensor:
+        """The first network's values, [B]."""
+        x = torch.addmm(self.bias1[0], torch.cat([state, action], dim=1), self.weight1[0]).relu_()
+        x = torch.addmm(self.bias2[0], x, self.weight2[0]).relu_()
+        return torch.addmm(self.bias3[0], x, self.weight3[0]).squeeze(1)
+
+
+class Agent(nn.Module):
+    """All that is needed to act. A latent action is e and u side by side, each within [-1, 1]."""
+
+    def __init__(self, task: Task, args: Args) -> None:
+        super().__init__()
+        self.task, self.candidate_rows = task, min(args.candidate_rows, task.actions.num_choices)
+        states, width = task.observation_size, args.hidden_size
+        self.embed_dim = args.embed_dim or max(math.ceil(math.log2(task.actions.num_choices)), 3)
+        latent_dim = args.latent_dim or task.actions.num_parameters + 1
+        self.action_size = self.embed_dim + latent_dim
+        self.used_slots = nn.Buffer(torch.tensor(task.actions.slots >= 0, dtype=torch.float32), persistent=False)
+
+        self.scale = Scaler(states)
+        if args.observation_scaling == "bounds":
+            self.scale.fit_bounds(*task.observation_bounds())
+        self.representation = Representation(task, self.embed_dim, latent_dim, args)
+        # The latent space constraint, z = middle + half * u. It is as much part of the policy as the weights are.
+        self.latent_middle = nn.Buffer(torch.zeros(latent_dim))
+        self.latent_half = nn.Buffer(torch.ones(latent_dim))
+        self.actor = nn.Sequential(
+            *(nn.Linear(states, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()),
+            *(nn.Linear(width, self.action_size), nn.Tanh()),
+        )
+        self.critics = TwinCritics(states + self.action_size, width)
+
+    def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        return action[:, : self.embed_dim], action[:, self.embed_dim :]
+
+    def stretch(self, u: Tensor) -> Tensor:
+        return self.latent_middle + self.latent_half * u
+
+    def choose(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
+        """The choice that a latent action stands for: of the allowed rows nearest to e, the critic's favourite."""
+        (e, u), rows, count = self.split(action), self.representation.rows(), self.candidate_rows
+        distance, nearest = nearest_rows(e, rows, allowed, count)
+        if count == 1:
+            return nearest.squeeze(1)
+        candidates = torch.cat([rows.index_select(0, nearest.flatten()), u.repeat_interleave(count, dim=0)], dim=1)
+        values = critics.first(state.repeat_interleave(count, dim=0), candidates).view(-1, count)
+        values = values.masked_fill(distance.isinf(), -torch.inf)  # fewer rows may be allowed than were asked for
+        return nearest.gather(1, values.argmax(dim=1, keepdim=True)).squeeze(1)
+
+    @torch.no_grad()
+    def as_executed(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
+        """The action to ask the critic about. Under ranking or masks e alone does not say what is done; a row does."""
+        if self.candidate_rows == 1 and allowed is None:
+            return action.detach()
+        row = self.representation.rows().index_select(0, self.choose(state, action, allowed, critics))
+        return torch.cat([row, self.split(action)[1]], dim=1)
+
+    def parameters_for(self, state: Tensor, choice: Tensor, action: Tensor) -> Tensor:
+        """Decode u. The slots that the choice does not use are 0, so that the VAE never has to model them."""
+        vae, z = self.representation, self.stretch(self.split(action)[1])
+        return vae.parameter_head(vae.decode(vae.condition(state, choice), z)) * self.used_slots[choice]
+
+    @torch.no_grad()
+    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Choices and parameters without exploration."""
+        state = self.scale(observation)
+        action = self.actor(state)
+        choice = self.choose(state, action, self.task.allowed(observation), self.critics)
+        return choice, self.parameters_for(state, choice, action)
+
+    @torch.no_grad()
+    def explore(self, observation: Tensor, noise: Tensor, random_share: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Choices, parameters and the latent actions behind them, with noise of deviation `noise` [B, 1]."""
+        state, allowed = self.scale(observation), self.task.allowed(observation)
+        action = self.actor(state)
+        action = (action + noise * torch.randn_like(action)).clamp(-1, 1)
+        choice = self.choose(state, action, allowed, self.critics)
+        if random_share:
+            at_random = torch.rand_like(noise) < random_share
+            action = torch.where(at_random, 2 * torch.rand_like(action) - 1, action)
+            _, nearest = nearest_rows(self.split(action)[0], self.representation.rows(), allowed, 1)
+            choice = torch.where(at_random, nearest, choice[:, None]).squeeze(1)  # not the critic's pick
+        return choice, self.parameters_for(state, choice, action), action
+
+
+# Losses and targets
+
+
+def nearest_rows(e: Tensor, rows: Tensor, allowed: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
+    """Squared distances (less |e|², and infinite where not allowed) and indices of the nearest rows, [B, count]."""
+    distance = torch.addmm(rows.square().sum(dim=1), e, rows.T, alpha=-2)
+    if allowed is not None:
+        distance = torch.where(allowed, distance, torch.inf)
+    return distance.min(dim=1, keepdim=True) if count == 1 else distance.topk(count, dim=1, largest=False)
+
+
+def kl_divergence(mean: Tensor, log_std: Tensor) -> Tensor:
+    """From the unit Gaussian, averaged over the batch and the components."""
+    return 0.5 * (mean.square() + (2 * log_std).exp() - 1 - 2 * log_std).mean()
+
+
+def central_range(z: Tensor, percentage: float) -> tuple[Tensor, Tensor]:
+    """Middle and half-width of the range that holds the central `percentage` of each column."""
+    dropped = min(round(len(z) * (100 - percentage) / 200), (len(z) - 1) // 2)  # from each tail
+    ordered = z.sort(dim=0).values
+    low, high = ordered[dropped], ordered[-1 - dropped]
+    return (high + low) / 2, ((high - low) / 2).clamp(min=1e-6)
+
+
+def add_clipped_noise(x: Tensor, deviation: float, limit: float) -> Tensor:
+    return x + (deviation * torch.randn_like(x)).clamp(-limit, limit)
+
+
+def n_step_return(sequence: list[Batch], gamma: float, by_duration: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The discounted rewards of consecutive transitions, the weight of the value after them, and its observation."""
+    discounts = [(1 - step.terminated) * (gamma**step.duration if by_duration else gamma) for step in sequence]
+    total, discount = sequence[-1].reward, discounts[-1]
+    for step, own_discount in zip(sequence[-2::-1], discounts[-2::-1], strict=True):
+        total = step.reward + own_discount * step.continues * total
+        discount = own_discount * torch.where(step.continues, discount, 1.0)
+    return total, discount, sequence[-1].next_observation  # a sequence that ends early repeats its last transition
+
+
+def inverted_gradient(gradient: Tensor, action: Tensor) -> Tensor:
+    """Scale an ascent direction by the room left on its side of [-1, 1] (Hausknecht and Stone, 2016)."""
+    return gradient * torch.where(gradient > 0, 1 - action, 1 + action) / 2
+
+
+class Learner(nn.Module):
+    """The updates, and what only they need. Each has fixed shapes and no host sync, so a CUDA graph can replay it."""
+
+    def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
+        super().__init__()
+        self.args, self.agent = args, agent
+        self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
+        self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
+        self.scale_change = Scaler(agent.task.observation_size)
+        self.reward_size = nn.Buffer(torch.zeros(()))
+        self.dynamics_error = nn.Buffer(torch.zeros(()))
+        self.to(device)
+        self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
+        self.vae_replay = Replay(agent.task, args.vae_buffer_size, args.num_envs, device)
+        self.actor_optimiser = adam(agent.actor.parameters(), args.learning_rate)
+        self.critic_optimiser = adam(agent.critics.parameters(), args.learning_rate)
+        self.vae_optimiser = adam(agent.representation.parameters(), args.vae_learning_rate)
+        self.online = [*agent.actor.parameters(), *agent.critics.parameters()]
+        self.targets = [*self.actor_target.parameters(), *self.critics_target.parameters()]
+
+    def observe(self, observation: Tensor, next_observation: Tensor, reward: Tensor) -> None:
+        """Follow the scale of new transitions. The replays hold them unscaled."""
+        if self.args.observation_scaling == "standardise":
+            self.agent.scale.update(observation)
+        if self.args.linear_dynamics:
+            self.scale_change.update(next_observation - observation)
+        if self.args.scale_rewards:
+            self.reward_size.clamp_(min=reward.abs().max())
+
+    def condition_and_change(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """What the VAE is given of a transition, and what its dynamics head should predict."""
+        state = self.agent.scale(batch.observation)
+        condition = self.agent.representation.condition(state, batch.choice)
+        if self.args.linear_dynamics:
+            return condition, self.scale_change(batch.next_observation - batch.observation)
+        return condition, self.agent.scale(batch.next_observation) - state
+
+    def vae_batch(self, size: int, pretraining: bool) -> Batch:
+        if pretraining or not self.args.vae_warm_up_share:
+            return self.vae_replay.sample(size)
+        # On recent actions alone, the decoder forgets those that the policy has stopped taking.
+        kept = round(size * self.args.vae_warm_up_share)
+        warm_up, recent = self.vae_replay.sample(kept), self.replay.sample(size - kept)
+        return Batch(*map(torch.cat, zip(warm_up, recent._replace(extra=recent.extra[:, :0]), strict=True)))
+
+    def update_representation(self, pretraining: bool) -> dict[str, Tensor]:
+        """One step on the table and the VAE. No reinforcement-learning loss reaches them."""
+        args, vae = self.args, self.agent.representation
+        batch = self.vae_batch(args.pretrain_batch_size if pretraining else args.vae_batch_size, pretraining)
+        condition, change = self.condition_and_change(batch)
+        z, mean, log_std = vae.encode(condition, batch.parameters)
+        features = vae.decode(condition, z)
+        reconstruction = F.mse_loss(vae.parameter_head(features), batch.parameters)
+        dynamics = F.mse_loss(vae.dynamics_head(features), change)
+        kl = kl_divergence(mean, log_std)
+        self.vae_optimiser.zero_grad()
+        (args.reconstruction_weight * reconstruction + args.dynamics_weight * dynamics + args.kl_weight * kl).backward()
+        self.vae_optimiser.step()
+        return {
+            "losses/reconstruction_loss": reconstruction.detach(),
+            "losses/dynamics_loss": dynamics.detach(),
+            "losses/kl_loss": kl.detach(),
+        }
+
+    @torch.no_grad()
+    def update_constraint(self, pretraining: bool) -> None:
+        """Latent space constraint: keep the actor to codes that the decoder has been trained on."""
+        agent, vae = self.agent, self.agent.representation
+        batch = self.vae_batch(self.args.latent_select_batch_size, pretraining)
+        condition, change = self.condition_and_change(batch)
+        z, _, _ = vae.encode(condition, batch.parameters)
+        middle, half = central_range(z, self.args.latent_select_range)
+        agent.latent_middle.copy_(middle)
+        agent.latent_half.copy_(half)
+        self.dynamics_error.copy_(F.mse_loss(vae.dynamics_head(vae.decode(condition, z)), change))
+
+    @torch.no_grad()
+    def relabel(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Representation shift correction: replace stored latent actions that no longer mean what was done."""
+        args, agent, vae = self.args, self.agent, self.agent.representation
+        e, u = agent.split(batch.extra)
+        condition, change = self.condition_and_change(batch)
+
+        row = condition[:, -agent.embed_dim :]
+        if agent.candidate_rows > 1:  # the critic is asked about rows, so it must be trained at them
+            stale_e = torch.ones_like(batch.continues)[:, None]
+        else:
+            stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
+        e = torch.where(stale_e, add_clipped_noise(row, args.relabel_noise, 0.5).clamp(-1, 1), e)
+
+        z = u if args.relabel_raw_latent else agent.stretch(u)
+        error = (vae.dynamics_head(vae.decode(condition, z)) - change).square().mean(dim=1, keepdim=True)
+        stale_u = error >= args.relabel_threshold * self.dynamics_error
+        z, _, _ = vae.encode(condition, batch.parameters)
+        u = torch.where(stale_u, ((z - agent.latent_middle) / agent.latent_half).clamp(-1, 1), u)
+        shares = {"charts/relabelled_e": stale_e.float().mean(), "charts/relabelled_u": stale_u.float().mean()}
+        return torch.cat([e, u], dim=1), shares
+
+    @torch.no_grad()
+    def target(self, sequence: list[Batch]) -> Tensor:
+        """TD3's target: n rewards, then the lower of two values of a noisy action of the target actor."""
+        args, agent = self.args, self.agent
+        reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
+        state, allowed = agent.scale(observation), agent.task.allowed(observation)
+        action = add_clipped_noise(self.actor_target(state), args.policy_noise, args.noise_clip)
+        action = action.clamp(args.target_action_min, args.target_action_max)
+        action = agent.as_executed(state, action, allowed, self.critics_target)
+        reward = reward / torch.where(self.reward_size > 0, self.reward_size, 1.0)
+        return reward + discount * self.critics_target(state, action).amin(dim=0)
+
+    def update(self, with_actor: bool) -> dict[str, Tensor]:
+        """One step on the critics, and if asked one on the actor and the target networks."""
+        sequence = self.replay.sample_sequence(self.args.batch_size, self.args.n_step)
+        state = self.agent.scale(sequence[0].observation)
+        action, metrics = self.relabel(sequence[0])
+        values = self.agent.critics(state, action)
+        loss = 2 * F.mse_loss(values, self.target(sequence).expand_as(values))  # the sum of the two critics' errors
+        self.critic_optimiser.zero_grad()
+        loss.backward()
+        self.critic_optimiser.step()
+        metrics |= {"losses/qf_loss": loss.detach(), "losses/qf1_values": values[0].detach().mean()}
+        if with_actor:
+            metrics["losses/actor_loss"] = self.update_actor(state, self.agent.task.allowed(sequence[0].observation))
+        return metrics
+
+    def update_actor(self, state: Tensor, allowed: Tensor | None) -> Tensor:
+        """Climb the first critic, then move the target networks. Returns the loss, −Q."""
+        agent = self.agent
+        action = agent.actor(state)
+        executed = agent.as_executed(state, action, allowed, agent.critics).requires_grad_()
+        value = agent.critics.first(state, executed).mean()
+        (gradient,) = torch.autograd.grad(value, executed)
+        if self.args.invert_gradients:
+            gradient = inverted_gradient(gradient, action.detach())
+        self.actor_optimiser.zero_grad()
+        action.backward(-gradient)
+        nn.utils.clip_grad_norm_(agent.actor.parameters(), self.args.max_grad_norm)
+        self.actor_optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self.targets, self.online, self.args.tau)
+        return -value.detach()
+
+
+def exploration_noise(args: Args, episodes: int, progress: float) -> float:
+    """The noise's deviation, given the episodes and the share of the steps that have passed since warm-up."""
+    decayed = episodes / args.noise_decay_episodes if args.noise_decay_episodes else progress / args.noise_decay_share
+    return args.exploration_noise_start + min(decayed, 1) * (args.exploration_noise - args.exploration_noise_start)
+
+
+def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+    args, task, parts = load_run(run_dir, Args)
+    with torch.random.fork_rng(devices=[]):  # building networks draws numbers, and these are the caller's
+        agent = Agent(task, args)
+    agent.load_state_dict(parts["agent"])
+    return task.user_policy(agent.act)
+
+
+def take_step(run: Run, learner: Learner, choice: np.ndarray, parameters: np.ndarray) -> Step:
+    step = run.step(choice, parameters)
+    step = step._replace(reward=step.reward.clip(learner.args.reward_min, learner.args.reward_max))
+    seen = step.observation, step.next_observation, step.reward
+    learner.observe(*(torch.as_tensor(values, dtype=torch.float32, device=run.device) for values in seen))
+    return step
+
+
+def warm_up(run: Run, learner: Learner, args: Args) -> None:
+    """Act uniformly, then pre-train the representation on what happened."""
+    while "pretrain_steps" not in run.notes and run.running():
+        learner.vae_replay.add(take_step(run, learner, *run.envs.random_actions()))
+        enough = (
+            run.episodes >= args.pretrain_episodes if args.pretrain_episodes else run.global_step >= args.pretrain_steps
+        )
+        if enough or 2 * run.global_step >= args.total_timesteps:
+            set_learning_rate(learner.vae_optimiser, args.pretrain_learning_rate or args.vae_learning_rate)
+            pretrain = graphed(partial(learner.update_representation, pretraining=True), run.device)
+            for _ in range(args.pretrain_updates):
+                run.log(pretrain())
+            learner.update_constraint(pretraining=True)
+            run.notes |= {"pretrain_steps": run.global_step, "pretrain_episodes": run.episodes}
+
+
+def learn(run: Run, learner: Learner, args: Args) -> None:
+    """TD3 in the latent space, while the representation keeps training."""
+    explore = graphed(partial(learner.agent.explore, random_share=args.random_action_share), run.device)
+    update_critics = graphed(partial(learner.update, with_actor=False), run.device)
+    update_all = graphed(partial(learner.update, with_actor=True), run.device)
+    update_representation = graphed(partial(learner.update_representation, pretraining=False), run.device)
+    update_constraint = graphed(partial(learner.update_constraint, pretraining=False), run.device)
+    ladder = torch.ones(args.num_envs, 1, device=run.device)
+    if args.noise_ladder and args.num_envs > 1:  # from greedy to wild, with a mean near 1
+        ladder *= 3 * torch.linspace(0, 1, args.num_envs, device=run.device)[:, None] ** 2
+
+    while run.running():
+        # Schedules count from the end of warm-up.
+        first_step, first_episode = run.notes["pretrain_steps"], run.notes["pretrain_episodes"]
+        progress = (run.global_step - first_step) / (args.total_timesteps - first_step)
+        episodes_before = run.episodes - first_episode
+        noise = exploration_noise(args, episodes_before, progress)
+        rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
+        set_learning_rate(learner.actor_optimiser, rate * args.learning_rate)
+        set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
+        set_learning_rate(learner.vae_optimiser, rate * args.vae_learning_rate)
+        run.log({"charts/exploration_noise": noise, "charts/learning_rate": rate * args.learning_rate})
+
+        outputs = explore(torch.as_tensor(run.envs.observation, device=run.device), noise * ladder)
+        choice, parameters, action = (output.cpu().numpy() for output in outputs)
+        step = take_step(run, learner, choice, parameters)
+        learner.replay.add(step, extra=action)
+        if not args.vae_warm_up_share:
+            learner.vae_replay.add(step)
+
+        if len(learner.replay) >= args.batch_size:
+            for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):
+                run.updates += 1
+                run.log(update_critics() if run.updates % args.policy_frequency else update_all())
+
+        episodes = run.episodes - first_episode
+        if args.vae_frequency:
+            rounds = multiples_passed(episodes_before, episodes, args.vae_frequency)
+        else:
+            rounds = run.passed(args.vae_step_frequency)
+        if rounds and args.vae_updates and episodes >= args.vae_start_episode:
+            for _ in range(rounds * args.vae_updates):
+                run.log(update_representation())
+            update_constraint()
+
+        run.validate(learner.agent.act)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Train, evaluate the final policy, and return the run's summary."""
+    with Run(args) as run:
+        check_settings(args, run.task)
+        agent = Agent(run.task, args)
+        learner = Learner(agent, args, run.device)
+        run.start(
+            agent=agent,
+            learner=learner,
+            replay=learner.replay,
+            vae_replay=learner.vae_replay,
+            actor_optimiser=learner.actor_optimiser,
+            critic_optimiser=learner.critic_optimiser,
+            vae_optimiser=learner.vae_optimiser,
+        )
+        warm_up(run, learner, args)
+        learn(run, learner, args)
+        return run.finish(agent.act)
+
+
+if __name__ == "__main__":
+    with command_line(Args) as args:
+        train(args)

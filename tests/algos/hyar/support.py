@@ -1,0 +1,53 @@
+"""A HyAR learner with filled replays, built without a run."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, Tuple
+
+from algos.hyar import Agent, Args, Learner
+from wrappers.actions import ActionLayout
+from wrappers.training import Batch, Step, Task
+
+# As on Goal: the first choice has two parameters and the others one.
+ACTIONS = Tuple((Discrete(3), Tuple((Box(-1, 1, (2,)), Box(-1, 1, (1,)), Box(-1, 1, (1,))))))
+READINGS = 4
+
+# Enough to pass through every phase in about a second.
+BRIEF = {
+    "total_timesteps": 400,
+    "pretrain_updates": 5,
+    "batch_size": 32,
+    "latent_select_batch_size": 100,
+    "vae_step_frequency": 100,
+    "eval_episodes": 4,
+}
+
+
+def make_learner(device="cpu", masked=False, **settings):
+    torch.manual_seed(0)
+    args = Args(**{"env_id": "any", "num_envs": 512, "buffer_size": 512, "vae_buffer_size": 512, **settings})
+    task = Task(Box(-1, 1, (READINGS,)), ActionLayout(ACTIONS), masked)
+    learner = Learner(Agent(task, args), args, torch.device(device))
+
+    random, count = np.random.default_rng(0), args.num_envs
+    observation = random.uniform(0.01, 0.5, (count, task.observation_size))
+    choice = random.integers(3, size=count)
+    parameters = random.uniform(-1, 1, (count, 2)) * (task.actions.slots[choice] >= 0)
+    ended = random.random(count) < 0.2
+    next_observation = observation + 0.2 * parameters[:, :1] + 0.1 * choice[:, None] + 0.2
+    step = Step(observation, choice, parameters, random.random(count), next_observation, ended, ended, np.ones(count))
+    learner.replay.add(step, extra=random.uniform(-1, 1, (count, learner.agent.action_size)))
+    learner.vae_replay.add(step)
+    return learner
+
+
+def transition(reward, next_observation=0.0, terminated=False, continues=False, duration=1.0):
+    """A batch of one, with only what a return depends on."""
+    return Batch(
+        **dict.fromkeys(("observation", "choice", "parameters", "extra")),
+        reward=torch.tensor([float(reward)]),
+        next_observation=torch.tensor([[next_observation]]),
+        terminated=torch.tensor([float(terminated)]),
+        duration=torch.tensor([duration]),
+        continues=torch.tensor([continues]),
+    )

@@ -1,0 +1,210 @@
+"""What each of HyAR's networks and updates does, and leaves alone."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn, tensor
+from torch.testing import assert_close
+
+from algos.hyar import TwinCritics
+from tests.algos.hyar.support import READINGS, make_learner
+
+
+class Critics(nn.Module):
+    """Stands in for the critics: the first is `function(state, action)`, and the second is that plus `gap`."""
+
+    def __init__(self, function, gap=0.0):
+        super().__init__()
+        self.first, self.gap = function, gap
+
+    def forward(self, state, action):
+        return torch.stack([self.first(state, action), self.first(state, action) + self.gap])
+
+
+def output_constant(linear, values):
+    with torch.no_grad():
+        linear.weight.zero_()
+        linear.bias.copy_(torch.as_tensor(values))
+
+
+def set_rows(agent, firsts):
+    """Put the table's rows on the first axis."""
+    with torch.no_grad():
+        agent.representation.table.zero_()[:, 0] = tensor(firsts).atanh()
+
+
+def changed(module, update):
+    before = copy.deepcopy(dict(module.named_parameters()))
+    update()
+    return {name for name, value in module.named_parameters() if not torch.equal(value, before[name])}
+
+
+def test_twin_critics_are_two_separate_networks():
+    critics, state, action = TwinCritics(3, 8), torch.randn(5, 2), torch.randn(5, 1)
+    for i in range(2):
+        x = (torch.cat([state, action], 1) @ critics.weight1[i] + critics.bias1[i]).relu()
+        x = (x @ critics.weight2[i] + critics.bias2[i]).relu() @ critics.weight3[i] + critics.bias3[i]
+        assert_close(critics(state, action)[i], x[:, 0])
+    assert_close(critics.first(state, action), critics(state, action)[0])
+
+
+def test_the_paper_preset_has_the_published_networks():
+    agent = make_learner(preset="paper").agent
+    condition, trunk = (READINGS + 6 + 1) * 256, 2 * 257 * 256
+    encoder = condition + 3 * 256 + trunk + 2 * 257 * 6
+    decoder = condition + 7 * 256 + trunk + 257 * 2 + 257 * 256 + 257 * READINGS
+    sizes = [sum(p.numel() for p in part.parameters()) for part in (agent.representation, agent.actor, agent.critics)]
+    assert sizes == [
+        3 * 6 + encoder + decoder,
+        (READINGS + 1) * 256 + 257 * 256 + 257 * 12,
+        2 * ((READINGS + 12 + 1) * 256 + 257 * 256 + 257),
+    ]
+
+
+def test_each_update_trains_its_own_networks_only():
+    learner = make_learner()
+    names = set(dict(learner.named_parameters()))
+
+    def under(*prefixes):
+        return {name for name in names if name.startswith(prefixes)}
+
+    assert changed(learner, lambda: learner.update_representation(True)) == under("agent.representation")
+    assert changed(learner, lambda: learner.update(with_actor=False)) == under("agent.critics")
+    assert changed(learner, lambda: learner.update(with_actor=True)) == names - under("agent.representation")
+
+
+def test_targets_move_by_tau():
+    learner = make_learner(tau=0.25)
+    before = learner.actor_target[0].weight.clone()
+    learner.update(with_actor=True)
+    assert_close(learner.actor_target[0].weight, 0.75 * before + 0.25 * learner.agent.actor[0].weight)
+
+
+@pytest.mark.parametrize(("invert", "expected"), [(False, [-1.5, 1.5]), (True, [-0.375, 1.125])])
+def test_the_actors_gradient(invert, expected):
+    # The output is 0.5, where tanh has slope 0.75. Q = 2 a0 - 2 a1, and inverting scales these by 1/4 and 3/4.
+    learner = make_learner(candidate_rows=1, invert_gradients=invert)
+    output_constant(learner.agent.actor[-2], tensor(0.5).atanh())
+    learner.agent.critics = Critics(lambda state, action: 2 * action[:, 0] - 2 * action[:, 1])
+    learner.update_actor(torch.zeros(8, READINGS), None)
+    assert_close(learner.agent.actor[-2].bias.grad[:2], tensor(expected))
+
+
+@pytest.mark.parametrize("preset", ["general", "paper"])
+def test_b1_the_target_follows_the_target_actor(preset):
+    learner = make_learner(preset=preset, policy_noise=0.0, gamma=0.5)
+    learner.critics_target = Critics(lambda state, action: action[:, -1], gap=-1.0)
+    (batch,) = learner.replay.sample_sequence(64, 1)
+    for output in (-0.3, 0.8):
+        output_constant(learner.actor_target[-2], tensor(output).atanh())
+        assert_close(learner.target([batch]), batch.reward + 0.5 * (1 - batch.terminated) * (output - 1))
+
+
+@pytest.mark.parametrize(("multiple", "stale"), [(1.5, False), (4.9, False), (5.1, True)])
+def test_b3_a_code_is_stale_only_past_five_times_the_average_error(multiple, stale):
+    learner = make_learner(preset="paper")
+    output_constant(learner.agent.representation.dynamics_head[1], 0.0)
+    batch = learner.replay.sample(16)
+    batch = batch._replace(next_observation=batch.observation + 0.1)  # so every error is 0.01
+    learner.dynamics_error.fill_(0.01 / multiple)
+    action, shares = learner.relabel(batch)
+    assert torch.equal(action[:, 6:], batch.extra[:, 6:]) != stale
+    assert shares["charts/relabelled_u"] == stale
+
+
+def test_a_stale_code_is_encoded_again_and_unstretched():
+    learner = make_learner(latent_dim=2, relabel_threshold=0.0)
+    agent = learner.agent
+    output_constant(agent.representation.encoder[1], [2.0, 9.0, -4.0, -4.0])  # z is (2, 9), give or take 0.02
+    agent.latent_middle.fill_(1.0)
+    agent.latent_half.fill_(4.0)
+    _, u = agent.split(learner.relabel(learner.replay.sample(16))[0])
+    assert_close(u, tensor([0.25, 1.0]).expand(16, 2), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_the_staleness_test_decodes_the_stretched_code_unless_told_otherwise(raw):
+    learner = make_learner(preset="paper", relabel_raw_latent=raw)
+    learner.agent.latent_middle.fill_(3.0)
+    learner.agent.latent_half.fill_(2.0)
+    decoded, batch = [], learner.replay.sample(4)
+    learner.agent.representation.decoder_input.register_forward_pre_hook(lambda _, inputs: decoded.extend(inputs))
+    learner.relabel(batch)
+    assert_close(decoded, [batch.extra[:, 6:] if raw else 3 + 2 * batch.extra[:, 6:]])
+
+
+def test_an_embedding_is_kept_while_its_nearest_row_is_the_choice_made():
+    learner = make_learner(candidate_rows=1, relabel_noise=0.0, embed_dim=1, latent_dim=1)
+    set_rows(learner.agent, [-0.8, 0.0, 0.8])
+    batch = learner.replay.sample(2)._replace(choice=tensor([2, 0]), extra=tensor([[0.5, 0.0], [0.5, 0.0]]))
+    action, shares = learner.relabel(batch)
+    assert_close(action[:, 0], tensor([0.5, -0.8]))
+    assert shares["charts/relabelled_e"] == 0.5
+
+
+def test_the_constraint_records_the_range_of_sampled_codes_and_the_dynamics_error():
+    learner = make_learner(preset="paper", latent_dim=1)
+    output_constant(learner.agent.representation.encoder[1], [3.0, 0.0])  # z ~ N(3, 1), whose 98th percentile is 5.054
+    output_constant(learner.agent.representation.dynamics_head[1], 0.0)
+    learner.update_constraint(pretraining=True)
+    assert learner.agent.latent_middle.item() == pytest.approx(3, abs=0.1)
+    assert learner.agent.latent_half.item() == pytest.approx(2.054, abs=0.1)
+    batch = learner.vae_replay.sample(5000)
+    assert_close(
+        learner.dynamics_error, (batch.next_observation - batch.observation).square().mean(), rtol=0.05, atol=0
+    )
+
+
+def test_b4_unused_slots_are_zero_whatever_the_decoder_says():
+    agent = make_learner().agent
+    choice, parameters, _ = agent.explore(torch.randn(256, READINGS), torch.ones(256, 1), random_share=0.5)
+    assert set(choice.tolist()) == {0, 1, 2}
+    assert torch.equal(parameters[:, 1] != 0, choice == 0)
+
+
+@pytest.mark.parametrize(("candidates", "expected"), [(1, 0), (2, 1), (3, 2)])
+def test_the_critic_picks_among_the_nearest_rows(candidates, expected):
+    agent = make_learner(candidate_rows=candidates, embed_dim=1, latent_dim=1).agent
+    set_rows(agent, [-0.8, 0.0, 0.8])
+    critics = Critics(lambda state, action: action[:, 0])
+    assert agent.choose(torch.zeros(1, READINGS), tensor([[-1.0, 0.0]]), None, critics).item() == expected
+
+
+@pytest.mark.parametrize("candidates", [1, 3])
+def test_a_masked_value_of_100_is_neither_chosen_nor_a_target(candidates):
+    learner = make_learner(masked=True, candidate_rows=candidates, embed_dim=1, gamma=1.0)
+    agent = learner.agent
+    set_rows(agent, [-0.8, 0.0, 0.8])
+    agent.critics = learner.critics_target = Critics(lambda state, action: torch.where(action[:, 0] > 0.4, 100.0, 1.0))
+    for actor in agent.actor, learner.actor_target:
+        output_constant(actor[-2], 5.0)  # straight at the forbidden row
+    (batch,) = learner.replay.sample_sequence(256, 1)
+    batch.next_observation[:, -1] = 0
+    assert_close(learner.target([batch]), batch.reward + 1 - batch.terminated)
+    assert 2 not in agent.act(batch.next_observation)[0]
+    assert set(agent.explore(batch.next_observation, torch.ones(256, 1), 0.5)[0].tolist()) == {0, 1}
+
+
+def test_later_vae_batches_keep_their_share_of_warm_up_data():
+    learner = make_learner(vae_warm_up_share=0.25)
+    state = learner.vae_replay.state_dict()
+    learner.vae_replay.load_state_dict(state | {"rows": torch.zeros_like(state["rows"])})
+    assert (learner.vae_batch(100, pretraining=False).observation[:, 0] == 0).sum() == 25
+
+
+def test_pretraining_learns_to_reconstruct_parameters_and_predict_changes():
+    learner = make_learner(vae_learning_rate=3e-3)
+    batch = learner.vae_replay.sample(512)
+    learner.observe(batch.observation, batch.next_observation, batch.reward)
+    first, *_, last = (learner.update_representation(pretraining=True) for _ in range(200))
+    for loss in "losses/reconstruction_loss", "losses/dynamics_loss":
+        assert last[loss] < 0.1 * first[loss]
+
+
+def test_rewards_are_divided_by_the_largest_seen():
+    learner = make_learner(gamma=0.0)
+    (batch,) = learner.replay.sample_sequence(8, 1)
+    for rewards in [2.0, -8.0], [4.0]:
+        learner.observe(batch.observation, batch.next_observation, tensor(rewards))
+    assert_close(learner.target([batch]), batch.reward / 8)
