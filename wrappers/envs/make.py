@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -31,21 +32,25 @@ def find_spec(env_id: str) -> EnvSpec:
     return gym.registry[name]
 
 
-def make_env(env_id: str, **kwargs: Any) -> gym.Env:
+def make_env(env_id: str, /, **kwargs: Any) -> gym.Env:
     """`gymnasium.make`, with a `UsageError` for an unknown id, unknown arguments or a missing package.
 
     >>> make_env("HardMove-v0", n_actuators=3).action_space[0]
     Discrete(8)
     """
+    spec, limit = find_spec(env_id), kwargs.get("max_episode_steps")
+    if limit is not None and not (isinstance(limit, int) and (limit > 0 or limit == -1)):
+        raise UsageError(f"max_episode_steps is {limit!r}. Make it a whole number above 0, or -1 for no limit.")
     try:
-        return gym.make(find_spec(env_id).id, **kwargs)
-    except gym.error.DependencyNotInstalled as error:
+        return gym.make(spec.id, **kwargs)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"{env_id} needs another package: {error}") from None
     except TypeError as error:
-        # Gymnasium passes on any TypeError. One without a frame of the constructor's comes from the call itself.
         cause = str(error).partition(" was raised from the environment creator")[0]
-        if "unexpected keyword argument" not in cause and "__init__() missing" not in cause:
-            raise
+        unknown = any(f"unexpected keyword argument {name!r}" in cause for name in kwargs)
+        frames = traceback.extract_tb((error.__context__ or error).__traceback__)
+        if not unknown and frames[-1].name != "make":
+            raise  # not the call but the environment's own code, where a traceback helps
         raise UsageError(f"{env_id} cannot be built from these arguments: {cause}. Correct --env-kwargs.") from None
 
 

@@ -1,7 +1,7 @@
 """`checkpoint.pt`: tensors and plain data only, so that loading one never runs code."""
 
 import dataclasses
-import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -9,11 +9,11 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from wrappers.errors import UsageError
-from wrappers.training.folder import write_whole
+from wrappers.training.folder import CHECKPOINT, write_whole
+from wrappers.training.graphs import set_group_rate
 from wrappers.training.settings import RunArgs
 from wrappers.training.task import Task
 
-CHECKPOINT = "checkpoint.pt"
 FORMAT_VERSION = 1
 
 _Args = TypeVar("_Args", bound=RunArgs)
@@ -47,9 +47,12 @@ def read_checkpoint(folder: Path, algorithm: str) -> dict[str, Any]:
     if not path.is_file():
         raise UsageError(f"There is no {path}. Name the folder of a run that has saved a checkpoint.")
     try:
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():  # torch writes checksums, but would load damaged weights without a word
+                raise zipfile.BadZipFile(member)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         version, found = checkpoint["format_version"], checkpoint["algorithm"]
-    except (OSError, RuntimeError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError) as error:
+    except Exception as error:  # the kind depends on where the damage is
         raise UsageError(f"{path} is damaged or is not a HybridRL checkpoint. Restore it from a copy.") from error
     if version > FORMAT_VERSION:
         raise UsageError(f"{path} has format {version}; this release reads up to {FORMAT_VERSION}. Upgrade HybridRL.")
@@ -64,6 +67,8 @@ def restore(part: Stateful, state: dict[str, Any]) -> None:
         options = [dict(group) for group in part.param_groups]
         part.load_state_dict({"state": state["state"], "param_groups": part.state_dict()["param_groups"]})
         part.param_groups = options
+        for group, saved in zip(options, state["param_groups"], strict=True):
+            set_group_rate(group, float(saved["lr"]))
     else:
         part.load_state_dict(state)
 

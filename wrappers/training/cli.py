@@ -11,13 +11,14 @@ from typing import TypeVar
 import tyro
 
 from wrappers.errors import UsageError
-from wrappers.training.ranges import flag
+from wrappers.training.ranges import check_ranges, flag
 from wrappers.training.settings import RunArgs
 
 _Args = TypeVar("_Args", bound=RunArgs)
 
 # These decide the other flags' defaults, or are JSON, whose errors we word ourselves.
 _READ_FIRST = ("env_id", "env_kwargs", "ownership", "preset", "resume", "evaluate")
+_REGISTRY = tyro.constructors.ConstructorRegistry()
 
 
 def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _Args:
@@ -26,8 +27,10 @@ def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _A
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for name in _READ_FIRST:
         first.add_argument(flag(name))
-    defaults = args_class(**vars(first.parse_known_args(words)[0]))
-    return tyro.cli(args_class, args=words, default=defaults)
+    given = vars(first.parse_known_args(words)[0])
+    defaults = args_class(**{name: value for name, value in given.items() if value != "None"})
+    check_ranges(defaults)  # tyro would only warn of an edited config.json
+    return tyro.cli(args_class, args=words, default=defaults, registry=_REGISTRY)
 
 
 @contextlib.contextmanager
@@ -40,6 +43,26 @@ def command_line(args_class: type[_Args]) -> Iterator[_Args]:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+@_REGISTRY.primitive_rule
+def _whole_numbers(field: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+    """Take 1e6 for an int."""
+
+    def read(words: list[str]) -> int:
+        if not float(words[0]).is_integer():
+            raise ValueError(f"{words[0]} is not a whole number")
+        return int(float(words[0]))
+
+    if field.type is not int:
+        return None
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=read,
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    )
 
 
 def _respell(word: str, args_class: type[RunArgs]) -> list[str]:

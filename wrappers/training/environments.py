@@ -75,6 +75,7 @@ class Environments:
         self._stream.reset(seed=seed)
         self._random = np.random.default_rng([seed, 1])  # not the stream that copy 0 gets from this seed
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self._require_finite("observation", self.observation)
 
     def random_actions(self) -> tuple[np.ndarray, np.ndarray]:
         """A uniform allowed choice for each copy, with uniform parameters in the slots it uses and 0 in the rest."""
@@ -90,24 +91,28 @@ class Environments:
     def step(self, choice: np.ndarray, parameters: np.ndarray) -> tuple[Step, Episodes]:
         """Step every copy. Also return the episodes that ended, in the order of their copies."""
         new = self._stream.step((choice, parameters))
-        for name, values in (("observation", new.observation + new.next_observation), ("reward", new.reward)):
-            if not np.isfinite(values).all():
-                copy = np.argwhere(~np.isfinite(values))[0, 0]
-                raise UsageError(
-                    f"The environment gave a NaN or infinite {name} at step {self._lengths[copy] + 1} of an episode. "
-                    "Correct it there, or wrap it to replace such values."
-                )
-        self._returns += new.reward
         self._lengths += 1
+        self._require_finite("observation", new.next_observation)
+        self._require_finite("reward", new.reward)
+        self._returns += new.reward
         ended = new.terminated | new.truncated
         successes = np.where(ended & new.info.get("_is_success", False), new.info.get("is_success", 0.0), np.nan)
         episodes = Episodes(self._returns[ended], self._lengths[ended], successes[ended])
         self._returns[ended], self._lengths[ended] = 0, 0
+        self._require_finite("observation", self.observation)  # a reset's, before a policy is blamed for it
         outcome = new.reward, new.next_observation, new.terminated, new.truncated, new.duration
         return Step(new.observation, choice, parameters, *outcome), episodes
 
     def close(self) -> None:
         self._envs.close()
+
+    def _require_finite(self, name: str, values: np.ndarray) -> None:
+        if not np.isfinite(values).all():
+            step = self._lengths[np.argwhere(~np.isfinite(values))[0, 0]]
+            raise UsageError(
+                f"The environment gave a NaN or infinite {name} at {f'step {step}' if step else 'the reset'} of an "
+                "episode. Correct it there, or wrap it to replace such values."
+            )
 
 
 class _ScriptView(gym.Wrapper):
@@ -129,8 +134,17 @@ class _ScriptView(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(self._task.actions.decode(*action))
-        kept = {key: float(info[key]) for key in ("steps", "is_success") if info.get(key) is not None}
-        return self._task.flatten(observation, info.get("action_mask")), reward, terminated, truncated, kept
+        kept = {key: _number(key, info[key]) for key in ("steps", "is_success") if info.get(key) is not None}
+        vector = self._task.flatten(observation, info.get("action_mask"))
+        return vector, _number("reward", reward), bool(terminated), bool(truncated), kept
+
+
+def _number(name: str, value: Any) -> float:
+    """What is computed from a Box(1) is often an array of one."""
+    try:
+        return float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise UsageError(f"The environment gave {value!r:.200} as its {name}. Make that one number.") from None
 
 
 def _env_kwargs(args: RunArgs) -> dict[str, Any]:

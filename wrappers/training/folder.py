@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from wrappers.errors import UsageError
 
-CONFIG, METRICS, SUMMARY = "config.json", "metrics.jsonl", "summary.json"
+CHECKPOINT, CONFIG, METRICS, SUMMARY = "checkpoint.pt", "config.json", "metrics.jsonl", "summary.json"
 _PACKAGES = ("hybridrl", "torch", "gymnasium", "numpy", "numba")
 
 
@@ -23,7 +23,7 @@ def new_folder_path(run_dir: str | None, algorithm: str, env_id: str, seed: int)
         task = re.sub(r"[^\w-]+", "-", env_id)[:100]
         return Path("runs", f"{task}__{algorithm}__{seed}__{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     path = Path(run_dir).expanduser()
-    if (path / CONFIG).exists():
+    if (path / CHECKPOINT).exists():
         raise UsageError(f"{path} already holds a run. Choose another --run-dir, or continue it with --resume {path}.")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise UsageError(f"{path} exists and is not an empty folder. Give --run-dir a new or empty one.")
@@ -68,7 +68,7 @@ def read_config(folder: Path, algorithm: str) -> dict[str, Any]:
         config = json.loads(path.read_bytes())
         found = config["algorithm"]
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"Cannot read a run's settings from {path} ({error}). Name a run folder.") from None
+        raise UsageError(f"Cannot read a run's settings from {path} ({error}). Name an intact run folder.") from None
     if found != algorithm:
         raise UsageError(f"{folder} holds a run of {found}, not of {algorithm}. Open it with that script.")
     return config
@@ -76,8 +76,11 @@ def read_config(folder: Path, algorithm: str) -> dict[str, Any]:
 
 def read_metrics(run_dir: str | Path) -> list[dict[str, float]]:
     """The lines of a run's `metrics.jsonl`, without a last one that is still being written."""
-    lines = Path(run_dir, METRICS).expanduser().read_bytes().split(b"\n")
-    return [json.loads(line) for line in lines[:-1]]
+    path = Path(run_dir, METRICS).expanduser()
+    try:
+        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path} ({error}). Name a run folder, or restore that file.") from None
 
 
 def append_metrics(folder: Path, row: dict[str, float]) -> None:

@@ -1,5 +1,6 @@
 """CUDA graphs, and an optimiser that can be captured in one."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -26,16 +27,22 @@ def adam(parameters: Iterable[torch.nn.Parameter], learning_rate: float) -> torc
     parameters = list(parameters)
     device = parameters[0].device
     if device.type == "cuda":
-        return torch.optim.Adam(parameters, torch.tensor(learning_rate, device=device), fused=True, capturable=True)
+        rate = torch.tensor(learning_rate, dtype=torch.float32, device=device)  # the only dtype the fused kernel reads
+        return torch.optim.Adam(parameters, rate, fused=True, capturable=True)
     return torch.optim.Adam(parameters, learning_rate, fused=device.type == "cpu")
 
 
 def set_learning_rate(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
+    """Change the rate in a way that a captured update sees too."""
     for group in optimiser.param_groups:
-        if isinstance(group["lr"], torch.Tensor):
-            group["lr"].fill_(learning_rate)
-        else:
-            group["lr"] = learning_rate
+        set_group_rate(group, learning_rate)
+
+
+def set_group_rate(group: dict[str, Any], learning_rate: float) -> None:
+    if isinstance(group["lr"], torch.Tensor):
+        group["lr"].fill_(learning_rate)
+    else:
+        group["lr"] = learning_rate
 
 
 class _Graph(Generic[_Result]):
@@ -66,7 +73,8 @@ class _Graph(Generic[_Result]):
     def _warm_up(self, inputs: tuple[torch.Tensor, ...]) -> _Result:
         """A real call, on the side stream that capture requires."""
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")  # Adam cannot know that a capture will follow
             outputs = self._function(*inputs)
         torch.cuda.current_stream().wait_stream(self._stream)
         return outputs

@@ -11,7 +11,11 @@ from wrappers.errors import UsageError
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """The finite numbers from `low` to `high`, for use as in `gamma: Annotated[float, Range(0, 1)]`."""
+    """The finite numbers from `low` to `high`, for use as in `gamma: Annotated[float, Range(0, 1)]`.
+
+    >>> 0 in Range(0, 1), 0 in Range(0, 1, exclude_low=True)
+    (True, False)
+    """
 
     low: float = -math.inf
     high: float = math.inf
@@ -46,6 +50,7 @@ _KINDS: dict[type, tuple[type, str]] = {
     float: (numbers.Real, "a number"),
     bool: (bool, "True or False"),
     str: (str, "text"),
+    dict: (dict, "a JSON object"),
 }
 
 
@@ -73,7 +78,10 @@ def _unmet_requirement(value: Any, hint: Any) -> str | None:
     if origin is Literal:
         return None if value in parts else "one of " + ", ".join(map(str, parts))
     if origin is Annotated:
-        broken = (str(rule) for rule in parts[1:] if isinstance(rule, Range) and value not in rule)
+        unbounded = isinstance(value, float) and not math.isfinite(value)
+        broken = (
+            "finite" if unbounded else str(rule) for rule in parts[1:] if isinstance(rule, Range) and value not in rule
+        )
         return _unmet_requirement(value, parts[0]) or next(broken, None)
-    kind, description = _KINDS.get(hint, (object, ""))
+    kind, description = _KINDS.get(origin or hint, (object, ""))
     return None if isinstance(value, kind) else description

@@ -76,8 +76,8 @@ class Replay:
         return sequence
 
     def state_dict(self) -> dict[str, Any]:
-        # A copy, since saving a slice would save the whole unfilled ring behind it.
-        return {"rows": self._rows[: len(self)].to("cpu", copy=True), "added": self._added}
+        # Saving a slice would save the whole unfilled ring behind it.
+        return {"rows": self._rows[: len(self)].to("cpu", copy=len(self) < self._capacity), "added": self._added}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._added, self._unfinished = state["added"], None  # the environments restart, so no episode goes on

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import random
 import time
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from tqdm import tqdm
 
 from wrappers.errors import UsageError
 from wrappers.training import folder
-from wrappers.training.checkpoint import CHECKPOINT, Stateful, read_checkpoint, restore, write_checkpoint
+from wrappers.training.checkpoint import Stateful, read_checkpoint, restore, write_checkpoint
 from wrappers.training.curves import save_curves
 from wrappers.training.environments import Environments, Step, is_compiled, read_task
 from wrappers.training.evaluation import Score, evaluate
@@ -38,6 +39,11 @@ def multiples_passed(before: int, after: int, frequency: int, start: int = 0) ->
     return max(after // frequency - max(before, start) // frequency, 0)
 
 
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """One NumPy scalar among a script's notes would make its checkpoint unloadable."""
+    return json.loads(json.dumps(values, default=lambda value: value.tolist()))
+
+
 class Run:
     """Everything around an algorithm. The script owns the loop and calls these in order:
 
@@ -46,7 +52,7 @@ class Run:
     3. `while run.running()`: `run.step`, `run.log` and `run.validate`. The script counts `run.updates`.
     4. `run.finish(policy)` scores the final policy and returns the summary.
 
-    `run.notes` holds plain values of the script's, which go into checkpoints and the summary.
+    `run.notes` holds JSON values of the script's, which go into checkpoints and the summary.
     """
 
     def __init__(self, args: RunArgs) -> None:
@@ -57,7 +63,7 @@ class Run:
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.global_step = self.episodes = self.updates = 0
         self.notes: dict[str, Any] = {}
-        self._previous_step, self._stopped = 0, False
+        self._previous_step, self._stopped, self._training = 0, False, False
         self._tracker: Any = None
 
         if saved_run := args.resume or args.evaluate:
@@ -95,7 +101,7 @@ class Run:
         self._cleanup.close()
         if self._tracker:
             self._tracker.finish(exit_code=int(kind is not None))
-        if kind is KeyboardInterrupt and (self.folder / CHECKPOINT).exists():
+        if kind is KeyboardInterrupt and self._training and (self.folder / folder.CHECKPOINT).exists():
             print(f"Interrupted. Continue from the last checkpoint with --resume {self.folder}")
 
     @property
@@ -137,7 +143,7 @@ class Run:
             return False
         checkpoint_due = self.seconds - self._saved_at >= self.args.checkpoint_seconds
         if checkpoint_due or self.passed(self.args.log_frequency) or "eval/return" in self._log.metrics:
-            self._write_metrics()
+            self._write_metrics(self.seconds)
         if checkpoint_due:
             self._save(self.seconds)
         return True
@@ -183,11 +189,10 @@ class Run:
             "eval_return": result.mean_return,
             "eval_success": result.success,
             "eval_episodes": self.args.eval_episodes,
-            **self.notes,
+            **_plain(self.notes),
         }
         if self._training:
-            self._clock_start = time.perf_counter() - seconds
-            self._write_metrics()
+            self._write_metrics(seconds)
             self._log.close()
             self._save(seconds)
         if not self.args.evaluate:
@@ -219,12 +224,12 @@ class Run:
                 self.log({"eval/success": result.success})
         return result
 
-    def _write_metrics(self) -> None:
+    def _write_metrics(self, seconds: float) -> None:
         counts = {"charts/episodes": self.episodes, "charts/updates": self.updates}
-        self._log.write(self.global_step, self.seconds, counts)
+        self._log.write(self.global_step, seconds, counts)
 
     def _save(self, seconds: float) -> None:
-        progress = {name.lstrip("_"): getattr(self, name) for name in _COUNTERS}
+        progress = _plain({name.lstrip("_"): getattr(self, name) for name in _COUNTERS})
         progress |= {"seconds": seconds, "cpu_random": torch.get_rng_state()}
         if self.device.type == "cuda":
             progress["cuda_random"] = torch.cuda.get_rng_state()
@@ -239,7 +244,13 @@ class Run:
         self._previous_step = self.global_step
         self._stopped &= self.args.stop_return == checkpoint["settings"]["stop_return"]
         for name, part in self._parts.items():
-            restore(part, checkpoint["parts"][name])
+            try:
+                restore(part, checkpoint["parts"][name])
+            except (KeyError, RuntimeError, ValueError) as error:
+                raise UsageError(
+                    f"The {name} saved in {self.folder} does not fit this script ({error!s:.300}). "
+                    f"Undo any change to the script's networks or to {folder.CONFIG}, or start a new run."
+                ) from error
         torch.set_rng_state(progress["cpu_random"])
         if self.device.type == "cuda" and "cuda_random" in progress:
             torch.cuda.set_rng_state(progress["cuda_random"])

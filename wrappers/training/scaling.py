@@ -40,9 +40,9 @@ class Scaler(nn.Module):
         """Standardise by everything seen so far, this batch [N, size] included, and limit the result to ±10."""
         batch = batch.double()
         before = batch - self.mean
-        self.count += len(batch)
-        self.mean += before.sum(0) / self.count
-        self.squares += (before * (batch - self.mean)).sum(0)  # Welford's update, a batch at a time
+        self.count.add_(len(batch))
+        self.mean.add_(before.sum(0) / self.count)
+        self.squares.add_((before * (batch - self.mean)).sum(0))  # Welford's update, a batch at a time
         deviation = (self.squares.clamp(min=0) / self.count).sqrt()
         varies = deviation > 1e-7 * self.mean.abs()  # less than float32 can resolve is a constant
         self.centre.copy_(self.mean)

@@ -5,14 +5,14 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
 import numpy as np
 import tyro
 
 from wrappers.errors import UsageError
 from wrappers.training.folder import read_config
-from wrappers.training.ranges import Count, Finite, PositiveCount, Range, flag
+from wrappers.training.ranges import Count, Finite, NonNegative, PositiveCount, Range, flag
 
 # Preset name -> env id, or "*" for every id -> settings.
 Presets = Mapping[str, Mapping[str, Mapping[str, Any]]]
@@ -47,6 +47,12 @@ class RunArgs:
     """The settings that mean the same in every script. A script's `Args` adds its own, and its presets.
 
     Construction applies the preset to every setting that was not passed, so the fields hold what a run will use.
+
+    >>> @dataclasses.dataclass(kw_only=True)
+    ... class Args(RunArgs):
+    ...     algorithm, presets = "mine", {"default": {"Goal-v0": {"num_envs": 64}}}
+    >>> Args().num_envs, Args(env_id="Goal-v0").num_envs, Args(env_id="Goal-v0", num_envs=16).num_envs
+    (16, 64, 16)
     """
 
     algorithm: ClassVar[str]
@@ -83,7 +89,7 @@ class RunArgs:
     """only evaluate the run in this folder, with its saved settings"""
     log_frequency: PositiveCount = 1000
     """env steps between lines of metrics.jsonl"""
-    checkpoint_seconds: Annotated[float, Range(0)] = 20.0
+    checkpoint_seconds: NonNegative = 20.0
     """seconds of training between checkpoints"""
     track: bool = False
     """log to Weights & Biases"""
@@ -107,19 +113,15 @@ class RunArgs:
         return args
 
     def __post_init__(self) -> None:
-        for name, value in list(vars(self).items()):
-            if name in _JSON_EXAMPLES and value is not None:
-                setattr(self, name, _json_object(name, value))
-            elif isinstance(value, os.PathLike):
-                setattr(self, name, os.fspath(value))
-            elif isinstance(value, np.generic):
-                setattr(self, name, value.item())
-        given = self.__dict__.pop("_given")
+        given, hints = self.__dict__.pop("_given"), get_type_hints(type(self))
+        for name in given & vars(self).keys():
+            setattr(self, name, _plain(name, getattr(self, name), hints[name]))
         saved_run = self.resume or self.evaluate
         settings = _saved_settings(self, saved_run, given) if saved_run else preset_settings(self)
         for name in settings.keys() - given:
-            getattr(self, name)  # a misspelt setting in a preset must not pass unnoticed
-            setattr(self, name, settings[name])
+            if name not in hints:
+                raise UsageError(f"The preset {self.preset!r} sets {name}, which is not a setting. Correct the preset.")
+            setattr(self, name, _plain(name, settings[name], hints[name]))
 
 
 def preset_settings(args: RunArgs) -> dict[str, Any]:
@@ -143,6 +145,21 @@ def _saved_settings(args: RunArgs, folder: str, given: set[str]) -> dict[str, An
                 "Leave that flag out, or start a new run."
             )
     return {name: value for name, value in saved.items() if name not in _COMMANDS}
+
+
+def _plain(name: str, value: Any, hint: Any) -> Any:
+    """A setting in the form that the command line gives, and that JSON and checkpoints can hold."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if name in _COMMANDS and value == "":  # an unset shell variable must not turn --resume into a new run
+        raise UsageError(f"{flag(name)} is empty. Name a folder.")
+    if name in _JSON_EXAMPLES and value is not None:
+        return _json_object(name, value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if hint in (int, int | None) and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
 def _json_object(name: str, value: Any) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """What a script knows of an environment: the layout of its actions, and its observations as one vector."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from wrappers.actions import ActionLayout, read_mask
 from wrappers.errors import UsageError
@@ -23,6 +24,10 @@ class Task:
 
     An observation of any form becomes one float32 vector, with `Discrete` parts one-hot. If the environment has masks,
     the vector ends with the mask: it is part of the state, and so it reaches replay and networks with no further work.
+
+    >>> task = Task(spaces.Discrete(3), ActionLayout(spaces.Discrete(2)), masked=True)
+    >>> task.flatten(1, mask=np.array([False, True]))
+    array([0., 1., 0., 0., 1.], dtype=float32)
     """
 
     def __init__(
@@ -30,10 +35,10 @@ class Task:
         observation_space: spaces.Space,
         actions: ActionLayout,
         masked: bool = False,
-        observation_range: Sequence[Sequence[float]] | None = None,
+        observation_range: ArrayLike | None = None,
     ) -> None:
         self.observation_space, self.actions, self.masked = observation_space, actions, masked
-        self._observation_range = observation_range
+        self._observation_range = None if observation_range is None else np.asarray(observation_range).tolist()
         self._space_data = space_to_data(observation_space)
         self._readings = observation_space
         if isinstance(observation_space, spaces.Dict):
@@ -51,7 +56,8 @@ class Task:
         vector = np.empty(self.observation_size, np.float32)
         if self._num_readings:
             try:
-                vector[: self._num_readings] = spaces.flatten(self._readings, observation).reshape(self._num_readings)
+                readings: Any = spaces.flatten(self._readings, observation)
+                vector[: self._num_readings] = readings.reshape(self._num_readings)  # one number must not broadcast
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"The observation {observation!r:.200} does not fit {self.observation_space!s:.200}. "
@@ -77,11 +83,11 @@ class Task:
         """Turn a script's policy into one that takes the user's own observation and gives their own action."""
 
         def act(observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-            mask = read_mask(self.actions, observation, info or {}) if self.masked else None
+            mask = read_mask(self.actions, observation, info) if self.masked else None
             if self.masked and mask is None:
                 raise UsageError(
-                    "This policy was trained with action masks. Call policy(observation, info), or "
-                    'policy(observation, {"action_mask": env.unwrapped.action_masks()}).'
+                    "This policy was trained with action masks. Call policy(observation, info). If the masks come "
+                    "from an action_masks() method, wrappers.actions.ActionMaskInfo(env) puts them in info."
                 )
             choice, parameters = policy(torch.from_numpy(self.flatten(observation, mask))[None])
             return self.actions.decode(int(choice), parameters[0].numpy())
@@ -94,7 +100,7 @@ class Task:
             "action_space": space_to_data(self.actions.space),
             "ownership": self.actions.ownership,
             "masked": self.masked,
-            "observation_range": self._observation_range and np.asarray(self._observation_range).tolist(),
+            "observation_range": self._observation_range,
         }
 
     @classmethod

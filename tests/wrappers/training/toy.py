@@ -1,0 +1,144 @@
+"""The smallest script that uses all of the plumbing, and environments for it. It learns nothing of use."""
+
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, Tuple
+
+from tests.tasks import Counter
+from wrappers.training import (
+    PositiveCount,
+    PositiveShare,
+    Replay,
+    Run,
+    RunArgs,
+    Scaler,
+    adam,
+    command_line,
+    load_run,
+    set_learning_rate,
+)
+
+TOY = "tests.wrappers.training.toy"
+
+
+@dataclass(kw_only=True)
+class Args(RunArgs):
+    algorithm = "toy"
+    presets = {  # noqa: RUF012
+        "default": {"Goal-v0": {"learning_rate": 0.5, "anneal_lr": False, "num_envs": 64}},
+        "paper": {"*": {"learning_rate": 0.2, "buffer_size": 1e3}, "Goal-v0": {"learning_rate": 0.3}},
+    }
+
+    env_id: str = "tests.tasks:Counter-v0"
+    total_timesteps: PositiveCount = 40
+    num_envs: PositiveCount = 2
+    log_frequency: PositiveCount = 10
+    eval_episodes: PositiveCount = 4
+    cuda: bool = False
+    learning_rate: PositiveShare = 0.01
+    anneal_lr: bool = True
+    buffer_size: PositiveCount = 100
+
+
+class Agent(torch.nn.Module):
+    def __init__(self, task):
+        super().__init__()
+        self.task, self.scale = task, Scaler(task.observation_size)
+        self.head = torch.nn.Linear(task.observation_size, task.actions.num_choices + task.actions.num_parameters)
+
+    @torch.no_grad()
+    def act(self, observation):
+        values, parameters = self.head(self.scale(observation)).tensor_split([self.task.actions.num_choices], dim=1)
+        if self.task.masked:
+            values = values.where(self.task.allowed(observation), -torch.inf)
+        return values.argmax(dim=1), parameters.tanh()
+
+
+def load_policy(run_dir):
+    _, task, parts = load_run(run_dir, Args)
+    agent = Agent(task)
+    agent.load_state_dict(parts["agent"])
+    return task.user_policy(agent.act)
+
+
+def train(args, after_step=lambda run: None):
+    with Run(args) as run:
+        agent = Agent(run.task).to(run.device)
+        optimiser = adam(agent.parameters(), args.learning_rate)
+        replay = Replay(run.task, args.buffer_size, args.num_envs, run.device)
+        run.start(agent=agent, optimiser=optimiser, replay=replay)
+        while run.running():
+            if args.anneal_lr:
+                set_learning_rate(optimiser, args.learning_rate * (1 - run.global_step / args.total_timesteps))
+            step = run.step(*run.envs.random_actions())
+            replay.add(step)
+            agent.scale.update(torch.as_tensor(step.observation, device=run.device))
+            batch = replay.sample(8)
+            loss = (agent.head(agent.scale(batch.observation))[:, 0] - batch.reward).square().mean()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            run.updates += 1
+            run.log({"losses/loss": loss.detach(), "charts/learning_rate": optimiser.param_groups[0]["lr"]})
+            after_step(run)
+            run.validate(agent.act)
+        return run.finish(agent.act)
+
+
+def main():
+    with command_line(Args) as args:
+        train(args)
+
+
+class Odd(Counter):
+    """A counter whose second step is changed as the arguments say. With `reset_value` it starts from there."""
+
+    def __init__(self, reset_value=0.0, **changes):
+        super().__init__()
+        self.reset_value, self.changes = reset_value, changes
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed)
+        return observation + float(self.reset_value), info
+
+    def step(self, action):
+        names = ("observation", "reward", "terminated", "truncated", "info")
+        result = dict(zip(names, super().step(action), strict=True))
+        if self.count[0] == 2:
+            if "error" in self.changes:
+                raise RuntimeError(self.changes["error"])
+            result |= {name: value if name == "info" else np.array(value) for name, value in self.changes.items()}
+        return tuple(result.values())
+
+
+class Lottery(gym.Env):
+    """Shows a random number. A copy with an even seed has episodes of 1 step, any other of 9; each step pays 1."""
+
+    observation_space = Box(0, 1, (1,))
+    action_space = Tuple((Discrete(2), Box(-1, 1, (1,))))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 9 if self.np_random_seed % 2 else 1
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        info = {"is_success": True} if self.np_random_seed % 2 else {}
+        return self.np_random.random(1, np.float32), 1.0, self.left == 0, False, info
+
+
+class Timed(Counter):
+    """A step lasts the int 1 in a copy with an even seed, and 2.5 in any other."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"steps": 2.5 if self.np_random_seed % 2 else 1}
+
+
+gym.register("Timed-v0", entry_point=Timed, max_episode_steps=3)
+gym.register("Odd-v0", entry_point=Odd, max_episode_steps=3, disable_env_checker=True)
+gym.register("Lottery-v0", entry_point=Lottery)
+gym.register("Endless-v0", entry_point=Counter)
