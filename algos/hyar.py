@@ -315,6 +315,8 @@ class Agent(nn.Module):
         self.embed_dim = args.embed_dim or max(math.ceil(math.log2(task.actions.num_choices)), 3)
         latent_dim = args.latent_dim or task.actions.num_parameters + 1
         self.action_size = self.embed_dim + latent_dim
+        # Under ranking or masks, e alone does not say which choice is made. The critics are then asked about its row.
+        self.acts_by_row = self.candidate_rows > 1 or task.masked
         self.used_slots = nn.Buffer(torch.tensor(task.actions.slots >= 0, dtype=torch.float32), persistent=False)
 
         self.scale = Scaler(states)
@@ -348,12 +350,8 @@ class Agent(nn.Module):
         return nearest.gather(1, values.argmax(dim=1, keepdim=True)).squeeze(1)
 
     @torch.no_grad()
-    def as_executed(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
-        """The action to ask the critic about. Under ranking or masks e alone does not say what is done; a row does."""
-        if self.candidate_rows == 1 and allowed is None:
-            return action.detach()
-        row = self.representation.rows().index_select(0, self.choose(state, action, allowed, critics))
-        return torch.cat([row, self.split(action)[1]], dim=1)
+    def chosen_row(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
+        return self.representation.rows().index_select(0, self.choose(state, action, allowed, critics))
 
     def parameters_for(self, state: Tensor, choice: Tensor, action: Tensor) -> Tensor:
         """Decode u. The slots that the choice does not use are 0, so that the VAE never has to model them."""
@@ -510,7 +508,7 @@ class Learner(nn.Module):
         condition, change = self.condition_and_change(batch)
 
         row = condition[:, -agent.embed_dim :]
-        if agent.candidate_rows > 1:  # the critic is asked about rows, so it must be trained at them
+        if agent.acts_by_row:
             stale_e = torch.ones_like(batch.continues)[:, None]
         else:
             stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
@@ -532,7 +530,8 @@ class Learner(nn.Module):
         state, allowed = agent.scale(observation), agent.task.allowed(observation)
         action = add_clipped_noise(self.actor_target(state), args.policy_noise, args.noise_clip)
         action = action.clamp(args.target_action_min, args.target_action_max)
-        action = agent.as_executed(state, action, allowed, self.critics_target)
+        if agent.acts_by_row:
+            action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
         reward = reward / torch.where(self.reward_size > 0, self.reward_size, 1.0)
         return reward + discount * self.critics_target(state, action).amin(dim=0)
 
@@ -555,9 +554,15 @@ class Learner(nn.Module):
         """Climb the first critic, then move the target networks. Returns the loss, −Q."""
         agent = self.agent
         action = agent.actor(state)
-        executed = agent.as_executed(state, action, allowed, agent.critics).requires_grad_()
-        value = agent.critics.first(state, executed).mean()
-        (gradient,) = torch.autograd.grad(value, executed)
+        probe = action.detach().requires_grad_()
+        if agent.acts_by_row:
+            # u climbs at the row that it will be used with. e climbs where it stands, or nothing would hold it there.
+            (e, u), row = agent.split(probe), agent.chosen_row(state, probe, allowed, agent.critics)
+            value = agent.critics.first(state, torch.cat([row, u], dim=1)).mean()
+            objective = value + agent.critics.first(state, torch.cat([e, u.detach()], dim=1)).mean()
+        else:
+            objective = value = agent.critics.first(state, probe).mean()
+        (gradient,) = torch.autograd.grad(objective, probe)
         if self.args.invert_gradients:
             gradient = inverted_gradient(gradient, action.detach())
         self.actor_optimiser.zero_grad()

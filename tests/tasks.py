@@ -143,7 +143,7 @@ class Market(gym.Env):
 
 
 class Detour(gym.Env):
-    """Take 0.5 now, or walk on for a right answer worth 1. The walk lasts ten time units."""
+    """Take 0.5 now, or walk on and get 1. The walk lasts ten time units."""
 
     observation_space = Discrete(2)
     action_space = Tuple((Discrete(2), box(-1, 1)))
@@ -155,7 +155,7 @@ class Detour(gym.Env):
 
     def step(self, action):
         if self.place == 1:
-            return 1, closeness(action[1], 0.5, 2), True, False, {"is_success": True}
+            return 1, 1.0, True, False, {"is_success": True}
         if action[0] == 0:
             return 0, 0.5, True, False, {"is_success": False}
         self.place = 1

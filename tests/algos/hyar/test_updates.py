@@ -91,6 +91,16 @@ def test_the_actors_gradient(invert, expected):
     assert_close(learner.agent.actor[-2].bias.grad[:2], tensor(expected))
 
 
+def test_under_ranking_u_climbs_at_the_chosen_row_and_e_where_it_stands():
+    # Q = e u + e². At the critic's favourite row, 0.8, dQ/de = 1.6 and dQ/du = 0.8. At the actor's (0, 0) both are 0.
+    learner = make_learner(embed_dim=1, latent_dim=1, invert_gradients=False)
+    set_rows(learner.agent, [-0.5, 0.1, 0.8])
+    output_constant(learner.agent.actor[-2], 0.0)
+    learner.agent.critics = Critics(lambda state, action: action[:, 0] * action[:, 1] + action[:, 0] ** 2)
+    assert learner.update_actor(torch.zeros(8, READINGS), None).item() == pytest.approx(-0.64)
+    assert_close(learner.agent.actor[-2].bias.grad, tensor([0.0, -0.8]))
+
+
 @pytest.mark.parametrize("preset", ["general", "paper"])
 def test_b1_the_target_follows_the_target_actor(preset):
     learner = make_learner(preset=preset, policy_noise=0.0, gamma=0.5)

@@ -1,0 +1,101 @@
+"""What HyAR's training costs as the task and the run grow.
+
+    python -m benchmark.costs
+
+Times are CPU time on one thread. Hard Move runs with 16 and 1024 choices take turns, and each figure is a median.
+"""
+
+import contextlib
+import io
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import tyro
+
+from algos import hyar
+from wrappers.actions import VectorCanonicalAction
+from wrappers.training import Run
+
+
+@dataclass
+class Args:
+    steps: int = 20_000
+    """Env steps in each timed run. The memory run takes 20 times as many, and its replay holds 5 times as many."""
+    turns: int = 3
+    """Runs behind each figure."""
+
+
+@contextlib.contextmanager
+def timed(owner: Any, name: str) -> Iterator[list[float]]:
+    """Collect the CPU time of each call to a function while it is in real use."""
+    times: list[float] = []
+    function: Callable[..., Any] = getattr(owner, name)
+
+    def with_timer(*args: Any, **kwargs: Any) -> Any:
+        began = time.process_time()
+        result = function(*args, **kwargs)
+        times.append(time.process_time() - began)
+        return result
+
+    with mock.patch.object(owner, name, with_timer):
+        yield times
+
+
+def train_quietly(**settings: Any) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        return hyar.train(hyar.Args(run_dir=folder, cuda=False, eval_frequency=0, eval_episodes=1, **settings))
+
+
+def hard_move_costs(n_actuators: int, steps: int) -> tuple[float, float, float]:
+    """Steps a second after warm-up, the adapter's microseconds a vector step, and its percentage of that time."""
+    with timed(hyar, "learn") as learning, timed(VectorCanonicalAction, "actions") as adapting:
+        summary = train_quietly(
+            env_id="HardMove-v0",
+            env_kwargs={"n_actuators": n_actuators},
+            total_timesteps=steps,
+            pretrain_steps=steps // 10,
+            pretrain_updates=10,
+        )
+    speed = (summary["global_step"] - summary["pretrain_steps"]) / learning[0]
+    return speed, 1e6 * statistics.mean(adapting), 100 * sum(adapting) / learning[0]
+
+
+def memory_by_step(steps: int) -> dict[int, float]:
+    """Peak memory so far, in MB, at each quarter of a Platform run whose replay is full after the first."""
+    peaks, running = {}, Run.running
+
+    def watched(run: Run) -> bool:
+        if run.passed(steps // 4):
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            peaks[run.global_step] = peak / (2**20 if sys.platform == "darwin" else 2**10)
+        return running(run)
+
+    with mock.patch.object(Run, "running", watched):
+        train_quietly(env_id="Platform-v0", total_timesteps=steps, buffer_size=steps // 4, stop_return=None)
+    return peaks
+
+
+def main(args: Args) -> None:
+    if args.steps < 500 or args.turns < 1:
+        sys.exit("Give --steps of at least 500, and --turns of at least 1.")
+    print("| Platform, steps | Peak memory so far, MB |\n|--:|--:|")
+    for step, peak in memory_by_step(20 * args.steps).items():  # first, while the peak is its own
+        print(f"| {step:,} | {peak:.0f} |")
+
+    print("\n| Hard Move, choices | Training steps a second | Adapter, µs a vector step | Adapter, % of training |")
+    print("|--:|--:|--:|--:|")
+    turns = [{2**n: hard_move_costs(n, args.steps) for n in (4, 10)} for _ in range(args.turns)]
+    for choices in turns[0]:
+        speed, microseconds, share = map(statistics.median, zip(*(turn[choices] for turn in turns), strict=True))
+        print(f"| {choices} | {speed:,.0f} | {microseconds:.0f} | {share:.1f} |")
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Args, description=__doc__))
