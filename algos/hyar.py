@@ -441,8 +441,8 @@ class Learner(nn.Module):
         self.actor_optimiser = adam(agent.actor.parameters(), args.learning_rate)
         self.critic_optimiser = adam(agent.critics.parameters(), args.learning_rate)
         self.vae_optimiser = adam(agent.representation.parameters(), args.vae_learning_rate)
-        self.online = [*agent.actor.parameters(), *agent.critics.parameters()]
-        self.targets = [*self.actor_target.parameters(), *self.critics_target.parameters()]
+        self.online: list[Tensor] = [*agent.actor.parameters(), *agent.critics.parameters()]
+        self.targets: list[Tensor] = [*self.actor_target.parameters(), *self.critics_target.parameters()]
 
     def observe(self, observation: Tensor, next_observation: Tensor, reward: Tensor) -> None:
         """Follow the scale of new transitions. The replays hold them unscaled."""
@@ -591,7 +591,7 @@ def load_policy(run_dir: str | Path) -> Callable[..., Any]:
 
 def take_step(run: Run, learner: Learner, choice: np.ndarray, parameters: np.ndarray) -> Step:
     step = run.step(choice, parameters)
-    step = step._replace(reward=step.reward.clip(learner.args.reward_min, learner.args.reward_max))
+    step = step._replace(reward=np.clip(step.reward, learner.args.reward_min, learner.args.reward_max))
     seen = step.observation, step.next_observation, step.reward
     learner.observe(*(torch.as_tensor(values, dtype=torch.float32, device=run.device) for values in seen))
     return step
