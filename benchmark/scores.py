@@ -1,6 +1,6 @@
 """Train with a script's plain command on several seeds, and report every run.
 
-    python -m benchmark.scores platform
+    python -m benchmark.scores hyar-platform
 
 Each run is a process of its own on one CPU thread. The results replace benchmark/results/SUITE.json.
 """
@@ -22,22 +22,35 @@ import tyro
 
 ROOT = Path(__file__).parent.parent
 
-# The command after `python`, and the seeds. Presets were tuned on seeds from 101.
+ONE, THREE, FIVE, TEN = (range(1, count + 1) for count in (1, 3, 5, 10))  # presets were tuned on seeds from 101
+
+# The command after `python`, and its seeds.
 SUITES: dict[str, tuple[str, range]] = {
-    "platform": ("algos/hyar.py --env-id Platform-v0", range(1, 11)),
-    "platform-paper": (
+    "hyar-platform": ("algos/hyar.py --env-id Platform-v0", TEN),
+    "hyar-platform-paper": (
         # Warm-up takes about 10,800 steps, so this allows 40,000 more.
         "algos/hyar.py --env-id Platform-v0 --preset paper --total-timesteps 50800 "
-        "--stop-return 0.9 --eval-frequency 1000 --validation-episodes 1000",
-        range(1, 4),
+        "--stop-return 0.9 --eval-frequency 1000 --validation-episodes 1000 --eval-episodes 1000",
+        THREE,
     ),
+    "ppo-platform": ("algos/ppo.py --env-id Platform-v0 --eval-episodes 1000", FIVE),
+    "ppo-cartpole": ("algos/ppo.py --env-id CartPole-v1", FIVE),
+    "ppo-acrobot": ("algos/ppo.py --env-id Acrobot-v1", FIVE),
+    "ppo-pendulum": ("algos/ppo.py --env-id Pendulum-v1 --eval-episodes 200", FIVE),
+    "ppo-inverted-pendulum": ("algos/ppo.py --env-id InvertedPendulum-v5", ONE),
+    "ddpg-platform": ("algos/ddpg.py --env-id Platform-v0 --eval-episodes 1000", FIVE),
+    "ddpg-pendulum": ("algos/ddpg.py --env-id Pendulum-v1 --eval-episodes 200", FIVE),
+    "ddpg-inverted-pendulum": ("algos/ddpg.py --env-id InvertedPendulum-v5", ONE),
+    "dqn-cartpole": ("algos/dqn.py --env-id CartPole-v1", FIVE),
+    "dqn-acrobot": ("algos/dqn.py --env-id Acrobot-v1", FIVE),
+    "dqn-breakout": ("algos/dqn.py --env-id MinAtar/Breakout-v0", ONE),
 }
 
 
 @dataclass
 class Args:
     suite: tyro.conf.Positional[str]
-    """The name of a suite in this file."""
+    """SCRIPT-TASK, as listed in this file; any other name prints the list."""
     jobs: int = 1
     """Runs at a time. Keep it below the number of cores."""
     output: Path = ROOT / "benchmark" / "results"
@@ -47,10 +60,9 @@ class Args:
 def run_seed(command: str, seed: int) -> dict[str, Any]:
     """A run's summary, with the time and peak memory of its whole process. A failed run has an "error" instead."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
-        flags = ["--eval-episodes=1000", *command.split()[1:], "--no-cuda", f"--seed={seed}", f"--run-dir={folder}"]
         began = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, command.split()[0], *flags],
+            [sys.executable, *command.split(), "--no-cuda", f"--seed={seed}", f"--run-dir={folder}"],
             cwd=ROOT,
             env=os.environ | {"OMP_NUM_THREADS": "1"},
             stdout=output,
@@ -73,10 +85,11 @@ def run_seed(command: str, seed: int) -> dict[str, Any]:
 def table_row(run: dict[str, Any]) -> str:
     if "error" in run:
         return f"| {run['seed']} | failed: {run['error']!r} |"
+    success = "" if run["eval_success"] is None else f"{run['eval_success']:.3f}"
     return (
-        "| {seed} | {eval_return:.4f} | {eval_success:.3f} | {global_step:,} | {pretrain_steps:,} "
-        "| {seconds:.0f} | {command_seconds:.0f} | {peak_megabytes:.0f} |"
-    ).format(**run)
+        "| {seed} | {eval_return:.4f} | {success} | {global_step:,} "
+        "| {seconds:.0f} | {command_seconds:.0f} | {cpu_seconds:.0f} | {peak_megabytes:.0f} |"
+    ).format(**run, success=success)
 
 
 def main(args: Args) -> int:
@@ -84,7 +97,7 @@ def main(args: Args) -> int:
         sys.exit(f"Choose a suite from {', '.join(SUITES)}, and at least one job.")
     command, seeds = SUITES[args.suite]
     args.output.mkdir(parents=True, exist_ok=True)
-    print("| Seed | Return | Success | Steps | Of which warm-up | Training, s | Whole command, s | Peak memory, MB |")
+    print("| Seed | Return | Success | Steps | Training, s | Whole command, s | Its CPU time, s | Peak memory, MB |")
     print("|--:" * 8 + "|", flush=True)
     runs = []
     with ThreadPoolExecutor(args.jobs) as pool:
