@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from wrappers.envs._real import is_atari, make_atari, missing_extra, register_family
 from wrappers.errors import UsageError
 
 
@@ -21,6 +22,7 @@ def find_spec(env_id: str) -> EnvSpec:
         sys.path.append(str(Path.cwd()))
     if module:
         _import(module, env_id)
+    register_family(name)
     if name not in gym.registry:
         known = {candidate.lower(): candidate for candidate in gym.registry}
         close = [known[match] for match in difflib.get_close_matches(name.lower(), known, cutoff=0.7)]
@@ -35,6 +37,8 @@ def find_spec(env_id: str) -> EnvSpec:
 def make_env(env_id: str, /, **kwargs: Any) -> gym.Env:
     """`gymnasium.make`, with a `UsageError` for an unknown id, unknown arguments or a missing package.
 
+    An `ALE/` id gets the standard Atari preprocessing.
+
     >>> make_env("HardMove-v0", n_actuators=3).action_space[0]
     Discrete(8)
     """
@@ -42,8 +46,12 @@ def make_env(env_id: str, /, **kwargs: Any) -> gym.Env:
     if limit is not None and not (isinstance(limit, int) and (limit > 0 or limit == -1)):
         raise UsageError(f"max_episode_steps is {limit!r}. Make it a whole number above 0, or -1 for no limit.")
     try:
-        return gym.make(spec.id, **kwargs)
+        return make_atari(spec.id, **kwargs) if is_atari(spec.id) else gym.make(spec.id, **kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
+        if is_atari(spec.id):
+            raise missing_extra(env_id, "atari") from None
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+            raise missing_extra(env_id, "mujoco") from None
         raise UsageError(f"{env_id} needs another package: {error}") from None
     except TypeError as error:
         cause = str(error).partition(" was raised from the environment creator")[0]

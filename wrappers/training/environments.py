@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from wrappers.actions import ActionLayout, ActionMaskInfo, VectorCanonicalAction
 from wrappers.envs import AsyncEnvs, make_env
+from wrappers.envs._real import is_atari
 from wrappers.envs.make import find_spec
 from wrappers.errors import UsageError
 from wrappers.timestep import TransitionStream
@@ -17,6 +18,7 @@ from wrappers.training.settings import RunArgs
 from wrappers.training.task import Task
 
 _MAX_WORKERS = 512
+_INFO_KEYS = ("steps", "is_success", "life_lost")
 
 
 class Episodes(NamedTuple):
@@ -45,7 +47,11 @@ def read_task(args: RunArgs) -> Task:
     with contextlib.closing(_make_env(args)) as env:
         actions = ActionLayout(env.action_space, args.ownership)
         _, info = ActionMaskInfo(env, actions.ownership).reset(seed=args.seed)
-        return Task(env.observation_space, actions, "action_mask" in info, env.metadata.get("observation_range"))
+        if actions.num_choices >= 2**63:
+            raise UsageError(f"The actions make {actions.num_choices:.3g} joint choices. Offer fewer than 2**63.")
+        masked, declared_range = "action_mask" in info, env.metadata.get("observation_range")
+        frame_stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
+        return Task(env.observation_space, actions, masked, declared_range, args.takes_images, frame_stack)
 
 
 def is_compiled(args: RunArgs) -> bool:
@@ -55,13 +61,16 @@ def is_compiled(args: RunArgs) -> bool:
 
 
 class Environments:
-    """Copies of the task that restart by themselves, so that every step of every copy is a true transition."""
+    """Copies of the task that restart by themselves, so that every step of every copy is a true transition.
 
-    def __init__(self, args: RunArgs, task: Task, num_envs: int) -> None:
+    In `training` on Atari, a `Step` has the reward's sign and ends at a lost life. `Episodes` stay whole and true.
+    """
+
+    def __init__(self, args: RunArgs, task: Task, num_envs: int, training: bool = False) -> None:
         self.task, self.num_envs = task, num_envs
+        self._trains_on_atari = training and is_atari(find_spec(args.env_id).id)
         self._envs = _make_vector_env(args, task, num_envs)
         self._stream = TransitionStream(self._envs)
-        self._used = task.actions.slots >= 0
         if is_compiled(args):  # compile now, before anything is timed
             self.reset(seed=0)
             self.step(*self.random_actions())
@@ -70,6 +79,11 @@ class Environments:
     def observation(self) -> np.ndarray:
         """What to act on next, [N, S]."""
         return self._stream.observation
+
+    @functools.cached_property
+    def _used(self) -> np.ndarray:
+        """[K, P]. Listing every joint choice is possible only when they are few."""
+        return self.task.actions.slots >= 0
 
     def reset(self, seed: int) -> None:
         self._stream.reset(seed=seed)
@@ -100,7 +114,10 @@ class Environments:
         episodes = Episodes(self._returns[ended], self._lengths[ended], successes[ended])
         self._returns[ended], self._lengths[ended] = 0, 0
         self._require_finite("observation", self.observation)  # a reset's, before a policy is blamed for it
-        outcome = new.reward, new.next_observation, new.terminated, new.truncated, new.duration
+        reward, terminated = new.reward, new.terminated
+        if self._trains_on_atari:
+            reward, terminated = np.sign(reward), terminated | (new.info["life_lost"] > 0)
+        outcome = reward, new.next_observation, terminated, new.truncated, new.duration
         return Step(new.observation, choice, parameters, *outcome), episodes
 
     def close(self) -> None:
@@ -124,7 +141,8 @@ class _ScriptView(gym.Wrapper):
     def __init__(self, env: gym.Env, task: Task) -> None:
         super().__init__(ActionMaskInfo(env, task.actions.ownership))
         self._task = task
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (task.observation_size,))
+        low, high = (0, 255) if task.image_shape else (-np.inf, np.inf)
+        self.observation_space = gym.spaces.Box(low, high, (task.observation_size,), task.observation_dtype)
         parameters = gym.spaces.Box(-1, 1, (task.actions.num_parameters,))
         self.action_space = gym.spaces.Tuple((gym.spaces.Discrete(task.actions.num_choices), parameters))
 
@@ -134,7 +152,7 @@ class _ScriptView(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(self._task.actions.decode(*action))
-        kept = {key: _number(key, info[key]) for key in ("steps", "is_success") if info.get(key) is not None}
+        kept = {key: _number(key, info[key]) for key in _INFO_KEYS if info.get(key) is not None}
         vector = self._task.flatten(observation, info.get("action_mask"))
         return vector, _number("reward", reward), bool(terminated), bool(truncated), kept
 

@@ -83,11 +83,11 @@ class Run:
             )
         with contextlib.ExitStack() as cleanup:
 
-            def build(copies: int) -> Environments:
-                return cleanup.enter_context(contextlib.closing(Environments(args, self.task, copies)))
+            def build(copies: int, training: bool = False) -> Environments:
+                return cleanup.enter_context(contextlib.closing(Environments(args, self.task, copies, training)))
 
             # All are built now, so that any worker processes fork before CUDA and W&B start their threads.
-            self.envs = build(args.num_envs)
+            self.envs = build(args.num_envs, training=True)
             sizes = {self._copies(args.validation_episodes), self._copies(args.eval_episodes)}
             self._eval_envs = {copies: build(copies) for copies in sizes}
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
@@ -117,7 +117,9 @@ class Run:
         preset = "general" if args.preset == "default" and not preset_settings(args) else args.preset
         print(f"{args.algorithm} on {args.env_id}: device {self.device}, preset {preset}, seed {args.seed}")
         print(self.task.actions.describe())
-        print(f"Observations: {self.task.observation_size} numbers" + ", the action mask included" * self.task.masked)
+        shape = self.task.image_shape
+        seen = "{} × {} × {} images".format(*shape) if shape else f"{self.task.observation_size} numbers"
+        print(f"Observations: {seen}" + ", the action mask included" * self.task.masked)
         print(f"Run folder: {self.folder}", flush=True)
 
         self._training = not args.evaluate and self._unfinished()

@@ -1,6 +1,7 @@
 """The settings that every script has, and how presets and saved runs fill in those the user left out."""
 
 import dataclasses
+import fnmatch
 import json
 import os
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from wrappers.errors import UsageError
 from wrappers.training.folder import read_config
 from wrappers.training.ranges import Count, Finite, NonNegative, PositiveCount, Range, flag
 
-# Preset name -> env id, or "*" for every id -> settings.
+# Preset name -> env id, or a pattern such as "ALE/*" or "*" -> settings.
 Presets = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 _JsonObject = Annotated[
@@ -57,6 +58,7 @@ class RunArgs:
 
     algorithm: ClassVar[str]
     presets: ClassVar[Presets]
+    takes_images: ClassVar[bool] = False  # whether the script reads `Task.images`, so that pixels can stay bytes
 
     env_id: str = "Platform-v0"
     """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
@@ -125,11 +127,12 @@ class RunArgs:
 
 
 def preset_settings(args: RunArgs) -> dict[str, Any]:
-    """What the chosen preset sets for the chosen environment."""
+    """What the preset sets for the environment. A longer pattern wins over a shorter, and the id over all."""
     if args.preset not in args.presets:
         raise UsageError(f"There is no preset {args.preset!r}. Choose from: {', '.join(args.presets)}.")
-    by_env = args.presets[args.preset]
-    return {**by_env.get("*", {}), **by_env.get(args.env_id.removeprefix("wrappers:"), {})}
+    by_env, env_id = args.presets[args.preset], args.env_id.removeprefix("wrappers:")
+    patterns = sorted((pattern for pattern in by_env if fnmatch.fnmatchcase(env_id, pattern)), key=len)
+    return {name: value for key in [*patterns, env_id] for name, value in by_env.get(key, {}).items()}
 
 
 def _saved_settings(args: RunArgs, folder: str, given: set[str]) -> dict[str, Any]:

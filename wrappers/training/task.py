@@ -14,6 +14,7 @@ from wrappers.training.space_data import space_from_data, space_to_data
 
 _MASK_KEY = "action_mask"
 _MAX_OBSERVATION_SIZE = 2**18
+_MIN_IMAGE_SIDE = 5
 
 # From a batch of observation vectors to choices [N] and parameters [N, P].
 BatchPolicy = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
@@ -24,6 +25,9 @@ class Task:
 
     An observation of any form becomes one float32 vector, with `Discrete` parts one-hot. If the environment has masks,
     the vector ends with the mask: it is part of the state, and so it reaches replay and networks with no further work.
+
+    With `takes_images`, an image stays bytes, channels first. `frame_stack` says that its channels are that many
+    frames, oldest first, of which each step brings one.
 
     >>> task = Task(spaces.Discrete(3), ActionLayout(spaces.Discrete(2)), masked=True)
     >>> task.flatten(1, mask=np.array([False, True]))
@@ -36,6 +40,8 @@ class Task:
         actions: ActionLayout,
         masked: bool = False,
         observation_range: ArrayLike | None = None,
+        takes_images: bool = False,
+        frame_stack: int = 1,
     ) -> None:
         self.observation_space, self.actions, self.masked = observation_space, actions, masked
         self._observation_range = None if observation_range is None else np.asarray(observation_range).tolist()
@@ -50,13 +56,30 @@ class Task:
                 f"An observation makes {self.observation_size:,} numbers, and the scripts take 1 to "
                 f"{_MAX_OBSERVATION_SIZE:,}. Wrap the environment to change what it observes."
             )
+        self.image_shape: tuple[int, int, int] | None = None
+        self.frame_stack = 1
+        if takes_images and (box := _image_box(self._readings)):
+            self._read_image(box, frame_stack)
+        self.observation_dtype: Any = np.uint8 if self.image_shape else np.float32
+
+    def _read_image(self, box: spaces.Box, frame_stack: int) -> None:
+        shape = box.shape if len(box.shape) == 3 else (*box.shape, 1)
+        is_stack = frame_stack > 1 and len(box.shape) == 3
+        axes = (0, 1, 2) if is_stack or shape[0] < shape[2] else (2, 0, 1)
+        channels, height, width = (shape[axis] for axis in axes)
+        if min(height, width) >= _MIN_IMAGE_SIDE:
+            self.image_shape, self.frame_stack = (channels, height, width), frame_stack if is_stack else 1
+            self._brightest = max(int(box.high.max()), 1)
+            self._given_shape, self._axes = shape, axes
 
     def flatten(self, observation: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """One observation of the user's, and the checked mask that came with it, as a vector."""
-        vector = np.empty(self.observation_size, np.float32)
+        vector = np.empty(self.observation_size, self.observation_dtype)
         if self._num_readings:
             try:
                 readings: Any = spaces.flatten(self._readings, observation)
+                if self.image_shape:
+                    readings = readings.reshape(self._given_shape).transpose(self._axes)
                 vector[: self._num_readings] = readings.reshape(self._num_readings)  # one number must not broadcast
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
@@ -70,6 +93,12 @@ class Task:
     def allowed(self, observation: torch.Tensor) -> torch.Tensor | None:
         """The bool mask [..., K] inside unscaled observation vectors, or None if the environment has no masks."""
         return observation[..., self._num_readings :] > 0 if self.masked else None
+
+    def images(self, observation: torch.Tensor) -> torch.Tensor:
+        """The images [..., C, H, W] inside observation vectors, as floats from 0 to 1."""
+        if self.image_shape is None:
+            raise UsageError("These observations are not images. Check task.image_shape first.")
+        return observation[..., : self._num_readings].unflatten(-1, self.image_shape) / self._brightest
 
     def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each entry's range: the environment's `metadata["observation_range"]` if it has one, else its space's."""
@@ -101,9 +130,20 @@ class Task:
             "ownership": self.actions.ownership,
             "masked": self.masked,
             "observation_range": self._observation_range,
+            **({"frame_stack": self.frame_stack} if self.image_shape else {}),
         }
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         actions = ActionLayout(space_from_data(data["action_space"]), data["ownership"])
-        return cls(space_from_data(data["observation_space"]), actions, data["masked"], data["observation_range"])
+        space, images = space_from_data(data["observation_space"]), "frame_stack" in data
+        return cls(space, actions, data["masked"], data["observation_range"], images, data.get("frame_stack", 1))
+
+
+def _image_box(space: spaces.Space) -> spaces.Box | None:
+    """A Box of bytes or bools with two or three axes, bare or alone in a Dict."""
+    if isinstance(space, spaces.Dict) and len(space) == 1:
+        (space,) = space.values()
+    if isinstance(space, spaces.Box) and len(space.shape) in (2, 3) and space.dtype in (np.uint8, bool):
+        return space
+    return None

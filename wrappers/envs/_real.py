@@ -1,0 +1,56 @@
+"""Atari, MinAtar and MuJoCo: other people's environments, each installed by an extra."""
+
+import importlib
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+
+from wrappers.errors import UsageError
+
+
+def missing_extra(env_id: str, extra: str) -> UsageError:
+    return UsageError(f'{env_id} needs the {extra} extra. In the HybridRL folder, run: pip install -e ".[{extra}]"')
+
+
+def register_family(env_id: str) -> None:
+    """Gymnasium knows the ids of Atari and MinAtar only once their packages have registered them."""
+    try:
+        if is_atari(env_id):
+            importlib.import_module("ale_py")
+        elif env_id.startswith("MinAtar/") and "MinAtar/Breakout-v0" not in gym.registry:
+            importlib.import_module("minatar.gym").register_envs()
+    except ImportError:
+        raise missing_extra(env_id, "atari" if is_atari(env_id) else "minatar") from None
+
+
+def is_atari(env_id: str) -> bool:
+    return env_id.startswith("ALE/")
+
+
+def make_atari(env_id: str, **kwargs: Any) -> gym.Env:
+    """A whole game with its true score, seen as in Mnih et al. (2015): the last four frames, 84 × 84 and grey."""
+    from stable_baselines3.common.atari_wrappers import FireResetEnv  # it loads torch
+
+    if refused := {"frameskip", "obs_type"} & kwargs.keys():
+        raise UsageError(f"The Atari preprocessing sets {' and '.join(sorted(refused))}. Take it out of --env-kwargs.")
+    limit = kwargs.pop("max_episode_steps", -1)
+    env: Any = gym.make(env_id, frameskip=1, obs_type="grayscale", **kwargs)
+    env = gym.wrappers.AtariPreprocessing(env)
+    if env.unwrapped.get_action_meanings()[1] == "FIRE":
+        env = FireResetEnv(env)
+    if limit not in (None, -1):  # out here it counts steps, not the emulator's frames
+        env = gym.wrappers.TimeLimit(env, limit)
+    return gym.wrappers.FrameStackObservation(_LifeLost(env), 4)
+
+
+class _LifeLost(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Adds `info["life_lost"]`. The game goes on, so that its score stays whole."""
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        lives = self.env.get_wrapper_attr("ale").lives()
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, {**info, "life_lost": info["lives"] < lives}
