@@ -1,0 +1,459 @@
+"""DDPG and TD3 for continuous actions, and PA-DDPG and PA-TD3 for hybrid ones.
+
+A critic learns Q(s, a) from replay, and a deterministic actor climbs it. TD3 adds twin critics, noise on the target
+action and a delayed actor. All three are on here, and each has its own switch. For hybrid actions the actor outputs a
+score for each choice beside every parameter: the highest score is the choice, and the critic sees the whole vector.
+
+Lillicrap et al., "Continuous control with deep reinforcement learning", ICLR 2016, https://arxiv.org/abs/1509.02971
+Fujimoto et al., "Addressing Function Approximation Error in Actor-Critic Methods", ICML 2018,
+https://arxiv.org/abs/1802.09477
+Hausknecht and Stone, "Deep Reinforcement Learning in Parameterized Action Space", ICLR 2016,
+https://arxiv.org/abs/1511.04143
+
+    python algos/ddpg.py --env-id Pendulum-v1
+    python algos/ddpg.py --env-id Pendulum-v1 --no-twin-critics --policy-noise 0 --policy-frequency 1  # plain DDPG
+
+`--preset paper` has the published settings. The other presets are built for time to score. docs/ddpg.md lists every
+departure.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wrappers import UsageError
+from wrappers.training import (
+    Batch,
+    BatchSize,
+    Count,
+    Finite,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    PositiveShare,
+    Range,
+    Replay,
+    Run,
+    RunArgs,
+    Scaler,
+    Share,
+    Task,
+    Width,
+    adam,
+    command_line,
+    graphed,
+    load_run,
+    set_learning_rate,
+)
+
+__all__ = ["Args", "load_policy", "train"]
+
+# The defaults of Args are the general preset. The others list what they change, for every env id ("*") or for one.
+# fmt: off
+PAPER_TD3 = {  # CleanRL's settings for MuJoCo
+    "total_timesteps": 1_000_000, "num_envs": 1, "observation_scaling": "none", "scale_rewards": False,
+    "hidden_size": 256, "learning_rate": 3e-4, "anneal_lr": False, "tau": 0.005, "buffer_size": 1_000_000,
+    "learning_starts": 25_000, "train_frequency": 1, "invert_gradients": False,
+    "exploration_noise": 0.1, "random_choice_share": 0.0,
+}
+PAPER_PA_TD3 = {  # the baseline of Li et al., arXiv 2109.05490
+    "batch_size": 128, "buffer_size": 100_000, "learning_starts": 128, "invert_gradients": True, "max_grad_norm": 10.0,
+    "exploration_noise_start": 1.0, "noise_decay_episodes": 1000, "eval_frequency": 5000, "validation_episodes": 100,
+}
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {
+        "Platform-v0": {
+            "total_timesteps": 300_000, "num_envs": 64, "train_frequency": 32, "observation_scaling": "bounds",
+            "gamma": 0.95, "learning_starts": 5000, "eval_episodes": 1000,
+            "eval_frequency": 8000, "validation_episodes": 500, "stop_return": 0.995,
+        },
+    },
+    "general": {},
+    "paper": {
+        "*": PAPER_TD3,
+        "Pendulum-v1": {  # RL Baselines3 Zoo's
+            "total_timesteps": 20_000, "hidden_size": 400, "second_hidden_size": 300, "learning_rate": 1e-3,
+            "gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000,
+        },
+        "Platform-v0": PAPER_PA_TD3 | {"total_timesteps": 200_000, "observation_scaling": "bounds"},
+        "Goal-v0": PAPER_PA_TD3 | {"total_timesteps": 300_000, "observation_scaling": "bounds"},
+        "HardGoal-v0": PAPER_PA_TD3 | {"total_timesteps": 300_000, "observation_scaling": "bounds"},
+        "CatchPoint-v0": PAPER_PA_TD3,
+        "HardMove-v0": PAPER_PA_TD3,
+    },
+}
+# fmt: on
+
+
+@dataclass(kw_only=True)
+class Args(RunArgs):
+    """Train DDPG or TD3. The defaults shown are those of the given --env-id and --preset."""
+
+    algorithm = "ddpg"
+    presets = PRESETS
+
+    observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
+    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    scale_rewards: bool = True
+    """divide training rewards by the largest magnitude seen so far"""
+    reward_min: Finite | None = None
+    """clip training rewards from below; evaluation uses the true ones"""
+    reward_max: Finite | None = None
+    """clip training rewards from above"""
+
+    hidden_size: Width = 64
+    """units in each of the two hidden layers of the actor and the critics"""
+    second_hidden_size: Width | None = None
+    """units in the second of those layers; None for --hidden-size"""
+    learning_rate: Positive = 3e-3
+    """Adam's rate for the actor and the critics"""
+    actor_learning_rate: Positive | None = None
+    """another rate for the actor; None for --learning-rate"""
+    anneal_lr: bool = True
+    """lower the learning rates linearly to 0 over the second half of the run"""
+    gamma: Share = 0.99
+    """discount for each env step"""
+    discount_by_duration: bool = False
+    """discount a step by gamma ** info["steps"] instead"""
+    n_step: Annotated[int, Range(1, 100)] = 1
+    """rewards summed before the target bootstraps"""
+    loss: Literal["squared", "huber"] = "squared"
+    """the critics' loss"""
+    tau: PositiveShare = 0.05
+    """how far the target networks move with each actor update"""
+    batch_size: BatchSize = 256
+    """transitions in each update"""
+    buffer_size: PositiveCount = 100_000
+    """transitions in the replay"""
+    learning_starts: Count = 2000
+    """env steps with uniform actions, before the first update"""
+    train_frequency: PositiveCount = 8
+    """env steps between rounds of updates"""
+    gradient_steps: PositiveCount = 1
+    """critic updates in each round"""
+
+    twin_critics: bool = True
+    """train two critics and take the lower value in targets, as TD3 does; DDPG has one"""
+    policy_noise: NonNegative = 0.2
+    """deviation of TD3's noise on the target action, as a share of each dimension's half-range; 0 for DDPG"""
+    noise_clip: NonNegative = 0.5
+    """limit of that noise"""
+    policy_frequency: PositiveCount = 2
+    """critic updates for each actor update; 1 for DDPG"""
+
+    invert_gradients: bool = True
+    """shrink the actor's gradient as its output nears the bound it is pushed towards"""
+    linear_actor: bool = False
+    """leave out the actor's tanh, so that only inverted gradients hold it within bounds, as in PA-DDPG"""
+    max_grad_norm: Positive | None = None
+    """limit of the actor's gradient norm"""
+
+    exploration_noise: NonNegative = 0.2
+    """deviation of the Gaussian noise on actions, as a share of each dimension's half-range"""
+    exploration_noise_start: NonNegative | None = None
+    """start from this deviation and fall to that one; None to keep it constant"""
+    random_choice_share: Share = 0.1
+    """share of exploring steps that make a uniform choice, if actions are hybrid"""
+    random_choice_share_start: Share | None = None
+    """start from this share and fall to that one; None to keep it constant"""
+    noise_decay_episodes: PositiveCount | None = None
+    """episodes over which both fall; None to go by --noise-decay-share"""
+    noise_decay_share: PositiveShare = 0.4
+    """share of the run's steps over which both fall"""
+    noise_ladder: bool = False
+    """scale the noise from 0 in the first copy of the environment to 3 in the last"""
+
+
+def check_settings(args: Args, task: Task) -> None:
+    """Refuse what no single flag's range rules out."""
+    if task.actions.num_parameters == 0:
+        raise UsageError(
+            f"DDPG needs continuous or hybrid actions, but {args.env_id} has no continuous parameters (a Box): its "
+            f"action space is {task.actions.space!s:.200}. Use algos/dqn.py or algos/ppo.py."
+        )
+    if args.linear_actor and not args.invert_gradients:
+        raise UsageError("Nothing would keep --linear-actor within the action's bounds. Add --invert-gradients.")
+    if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
+        raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
+
+
+# Networks. B is the batch, K the number of choices, D all their parameters, and P the most that one choice uses.
+
+OUTPUT_WEIGHT = 0.003  # output layers start this small, so that first actions and values are near 0
+
+
+class Critics(nn.Module):
+    """One or two Q-networks with stacked weights, so that each layer of both is one batched product."""
+
+    def __init__(self, count: int, inputs: int, first: int, second: int) -> None:
+        super().__init__()
+
+        def stacked(limit: float, *shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(count, *shape).uniform_(-limit, limit))
+
+        self.weight1, self.bias1 = stacked(inputs**-0.5, inputs, first), stacked(inputs**-0.5, 1, first)
+        self.weight2, self.bias2 = stacked(first**-0.5, first, second), stacked(first**-0.5, 1, second)
+        self.weight3, self.bias3 = stacked(OUTPUT_WEIGHT, second, 1), stacked(OUTPUT_WEIGHT, 1, 1)
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """Every network's values, [1 or 2, B]."""
+        x = torch.cat([state, action], dim=1).expand(len(self.weight1), -1, -1)
+        x = torch.baddbmm(self.bias1, x, self.weight1).relu_()
+        x = torch.baddbmm(self.bias2, x, self.weight2).relu_()
+        return torch.baddbmm(self.bias3, x, self.weight3).squeeze(2)
+
+    def first(self, state: Tensor, action: Tensor) -> Tensor:
+        """The first network's values, [B]."""
+        x = torch.addmm(self.bias1[0], torch.cat([state, action], dim=1), self.weight1[0]).relu_()
+        x = torch.addmm(self.bias2[0], x, self.weight2[0]).relu_()
+        return torch.addmm(self.bias3[0], x, self.weight3[0]).squeeze(1)
+
+
+class Agent(nn.Module):
+    """All that is needed to act. An action is K scores, if there is a choice, then D parameters, all within [-1, 1].
+
+    The toolkit maps [-1, 1] to each parameter's own bounds, so noise here is a share of the half-range there.
+    """
+
+    def __init__(self, task: Task, args: Args) -> None:
+        super().__init__()
+        self.task, layout = task, task.actions
+        self.num_scores = layout.num_choices if layout.num_choices > 1 else 0
+        self.action_size = self.num_scores + layout.num_slots
+        self.slots = nn.Buffer(torch.tensor(layout.slots), persistent=False)  # [K, P], -1 where unused
+
+        self.scale = Scaler(task.observation_size)
+        if args.observation_scaling == "bounds":
+            self.scale.fit_bounds(*task.observation_bounds())
+        first, second = args.hidden_size, args.second_hidden_size or args.hidden_size
+        output = nn.Linear(second, self.action_size)
+        for weights in output.parameters():
+            nn.init.uniform_(weights, -OUTPUT_WEIGHT, OUTPUT_WEIGHT)
+        self.actor = nn.Sequential(
+            *(nn.Linear(task.observation_size, first), nn.ReLU(inplace=True)),
+            *(nn.Linear(first, second), nn.ReLU(inplace=True)),
+            *(output, nn.Identity() if args.linear_actor else nn.Tanh()),
+        )
+
+    def mask(self, action: Tensor, observation: Tensor, floor: float = -1.0) -> Tensor:
+        """Put the scores of forbidden choices at the bottom. The critics only ever see actions in this form."""
+        allowed = self.task.allowed(observation)
+        if allowed is None or not self.num_scores:
+            return action
+        return torch.where(F.pad(allowed, (0, self.action_size - self.num_scores), value=True), action, floor)
+
+    def decode(self, action: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """The allowed choice with the highest score [B], and its own parameters [B, P], with 0 in unused slots."""
+        if not self.num_scores:
+            return action.new_zeros(len(action), dtype=torch.int64), action
+        # An allowed score can be -1 too, and must not tie with a forbidden one.
+        choice = self.mask(action, observation, -torch.inf)[:, : self.num_scores].argmax(dim=1)
+        slots = self.slots.index_select(0, choice)
+        return choice, action.gather(1, self.num_scores + slots) * (slots >= 0)
+
+    @torch.no_grad()
+    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Choices and parameters without exploration."""
+        return self.decode(self.actor(self.scale(observation)), observation)
+
+    @torch.no_grad()
+    def explore(self, observation: Tensor, noise: Tensor, random_share: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Choices, parameters and the actions behind them, with noise of deviation `noise` [B, 1]."""
+        action = self.actor(self.scale(observation))
+        action = action.addcmul_(noise, torch.randn_like(action)).clamp_(-1, 1)
+        if self.num_scores:
+            scores = action[:, : self.num_scores]
+            scores.copy_(torch.where(torch.rand_like(noise) < random_share, torch.rand_like(scores), scores))
+        return *self.decode(action, observation), self.mask(action, observation)
+
+    def act_at_random(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The same for uniform actions. The highest of uniform scores is a uniform choice."""
+        action = observation.new_empty(len(observation), self.action_size).uniform_(-1, 1)
+        return *self.decode(action, observation), self.mask(action, observation)
+
+
+# Losses and targets
+
+
+def add_clipped_noise(x: Tensor, deviation: float, limit: float) -> Tensor:
+    return x + (deviation * torch.randn_like(x)).clamp(-limit, limit)
+
+
+def n_step_return(sequence: list[Batch], gamma: float, by_duration: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The discounted rewards of consecutive transitions, the weight of the value after them, and its observation."""
+    discounts = [(1 - step.terminated) * (gamma**step.duration if by_duration else gamma) for step in sequence]
+    total, discount = sequence[-1].reward, discounts[-1]
+    for step, own_discount in zip(sequence[-2::-1], discounts[-2::-1], strict=True):
+        total = step.reward + own_discount * step.continues * total
+        discount = own_discount * torch.where(step.continues, discount, 1.0)
+    return total, discount, sequence[-1].next_observation  # a sequence that ends early repeats its last transition
+
+
+def critic_loss(values: Tensor, target: Tensor, kind: str) -> Tensor:
+    """Each critic's mean error against the one target [B], summed over the critics [1 or 2, B]."""
+    error = F.huber_loss if kind == "huber" else F.mse_loss
+    return len(values) * error(values, target.expand_as(values))
+
+
+def inverted_gradient(gradient: Tensor, action: Tensor) -> Tensor:
+    """Scale an ascent direction by the room left on its side of [-1, 1] (Hausknecht and Stone, 2016)."""
+    return gradient * torch.where(gradient > 0, 1 - action, 1 + action) / 2
+
+
+class Learner(nn.Module):
+    """The updates, and what only they need. Each has fixed shapes and no host sync, so a CUDA graph can replay it."""
+
+    def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
+        super().__init__()
+        self.args, self.agent = args, agent
+        widths = args.hidden_size, args.second_hidden_size or args.hidden_size
+        self.critics = Critics(2 if args.twin_critics else 1, agent.task.observation_size + agent.action_size, *widths)
+        self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
+        self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
+        self.reward_size = nn.Buffer(torch.zeros(()))
+        self.to(device)
+        self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
+        self.actor_optimiser = adam(agent.actor.parameters(), args.actor_learning_rate or args.learning_rate)
+        self.critic_optimiser = adam(self.critics.parameters(), args.learning_rate)
+        self.online: list[Tensor] = [*agent.actor.parameters(), *self.critics.parameters()]
+        self.targets: list[Tensor] = [*self.actor_target.parameters(), *self.critics_target.parameters()]
+
+    def observe(self, observation: Tensor, reward: np.ndarray) -> None:
+        """Follow the scale of new transitions. The replay holds them unscaled."""
+        if self.args.observation_scaling == "standardise":
+            self.agent.scale.update(observation)
+        if self.args.scale_rewards:
+            self.reward_size.clamp_(min=float(np.abs(reward).max()))
+
+    @torch.no_grad()
+    def target(self, sequence: list[Batch]) -> Tensor:
+        """n rewards, then the target critics' lowest value of the target actor's action at the state after them."""
+        args, agent = self.args, self.agent
+        reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
+        state = agent.scale(observation)
+        action = self.actor_target(state)
+        if args.policy_noise:
+            action = add_clipped_noise(action, args.policy_noise, args.noise_clip)
+        action = agent.mask(action.clamp_(-1, 1), observation)
+        if args.scale_rewards:
+            reward = reward / torch.where(self.reward_size > 0, self.reward_size, 1.0)
+        return reward.addcmul(discount, self.critics_target(state, action).amin(dim=0))
+
+    def update(self, with_actor: bool) -> dict[str, Tensor]:
+        """One step on the critics, and if asked one on the actor and the target networks."""
+        sequence = self.replay.sample_sequence(self.args.batch_size, self.args.n_step)
+        observation, action = sequence[0].observation, sequence[0].extra
+        state, target = self.agent.scale(observation), self.target(sequence)
+        values = self.critics(state, action)
+        loss = critic_loss(values, target, self.args.loss)
+        self.critic_optimiser.zero_grad()
+        loss.backward()
+        self.critic_optimiser.step()
+        metrics = {"losses/qf_loss": loss.detach(), "losses/qf1_values": values.detach()[0].mean()}
+        if with_actor:
+            metrics["losses/actor_loss"] = self.update_actor(state, observation)
+        return metrics
+
+    def update_actor(self, state: Tensor, observation: Tensor) -> Tensor:
+        """Climb the first critic, then move the target networks. Returns the loss, −Q."""
+        args, agent = self.args, self.agent
+        action = agent.actor(state)
+        value = self.critics.first(state, agent.mask(action, observation)).mean()
+        (gradient,) = torch.autograd.grad(value, action)  # skips the gradients of the critic's weights
+        if args.invert_gradients:
+            gradient = inverted_gradient(gradient, action.detach())
+        self.actor_optimiser.zero_grad()
+        action.backward(-gradient)
+        if args.max_grad_norm:
+            nn.utils.clip_grad_norm_(agent.actor.parameters(), args.max_grad_norm)
+        self.actor_optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self.targets, self.online, args.tau)
+        return -value.detach()
+
+
+def exploration(args: Args, episodes: int, progress: float) -> tuple[float, float]:
+    """The noise's deviation and the share of uniform choices, given the episodes and the share of the run so far."""
+    decayed = episodes / args.noise_decay_episodes if args.noise_decay_episodes else progress / args.noise_decay_share
+
+    def current(start: float | None, end: float) -> float:
+        return end if start is None or decayed >= 1 else start + decayed * (end - start)
+
+    return (
+        current(args.exploration_noise_start, args.exploration_noise),
+        current(args.random_choice_share_start, args.random_choice_share),
+    )
+
+
+def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+    args, task, parts = load_run(run_dir, Args)
+    with torch.random.fork_rng(devices=[]):  # building networks draws numbers, and these are the caller's
+        agent = Agent(task, args)
+    agent.load_state_dict(parts["agent"])
+    return task.user_policy(agent.act)
+
+
+def learn(run: Run, learner: Learner, args: Args) -> None:
+    """Act, store and update until the run ends."""
+    agent = learner.agent
+    explore = graphed(agent.explore, run.device)
+    update_critics = graphed(partial(learner.update, with_actor=False), run.device)
+    update_all = graphed(partial(learner.update, with_actor=True), run.device)
+    ladder = torch.ones(args.num_envs, 1, device=run.device)
+    if args.noise_ladder and args.num_envs > 1:  # from greedy to wild, with a mean near 1
+        ladder *= 3 * torch.linspace(0, 1, args.num_envs, device=run.device)[:, None] ** 2
+
+    while run.running():
+        progress = run.global_step / args.total_timesteps
+        noise, random_share = exploration(args, run.episodes, progress)
+        rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
+        set_learning_rate(learner.actor_optimiser, rate * (args.actor_learning_rate or args.learning_rate))
+        set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
+        run.log({"charts/exploration_noise": noise, "charts/learning_rate": rate * args.learning_rate})
+
+        observation = torch.as_tensor(run.envs.observation, device=run.device)
+        if run.global_step < args.learning_starts:
+            outputs = agent.act_at_random(observation)
+        else:
+            outputs = explore(observation, noise * ladder, ladder.new_full((), random_share))
+        choice, parameters, action = (output.cpu().numpy() for output in outputs)
+        step = run.step(choice, parameters)
+        step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
+        learner.observe(observation, step.reward)
+        learner.replay.add(step, extra=action)
+
+        for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):
+            run.updates += 1
+            run.log(update_critics() if run.updates % args.policy_frequency else update_all())
+        run.validate(agent.act)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Train, evaluate the final policy, and return the run's summary."""
+    with Run(args) as run:
+        check_settings(args, run.task)
+        agent = Agent(run.task, args)
+        learner = Learner(agent, args, run.device)
+        run.start(
+            agent=agent,
+            learner=learner,
+            replay=learner.replay,
+            actor_optimiser=learner.actor_optimiser,
+            critic_optimiser=learner.critic_optimiser,
+        )
+        learn(run, learner, args)
+        return run.finish(agent.act)
+
+
+if __name__ == "__main__":
+    with command_line(Args) as args:
+        train(args)

@@ -1,0 +1,72 @@
+"""A DDPG learner with a filled replay, built without a run, and continuous tasks with known answers."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+
+from algos.ddpg import Agent, Args, Learner
+from wrappers.actions import ActionLayout
+from wrappers.training import Batch, Step, Task
+
+CONTINUOUS = Box(-1, 1, (2,))
+# Three scores, then two parameters for the first choice, one for the second and none for the third.
+HYBRID = Tuple((Discrete(3), Tuple((Box(-1, 1, (2,)), Box(-1, 1, (1,)), Box(-1, 1, (0,))))))
+READINGS = 4
+
+DDPG = {"twin_critics": False, "policy_noise": 0.0, "policy_frequency": 1}
+PA_DDPG = DDPG | {"linear_actor": True, "invert_gradients": True, "random_choice_share_start": 1.0}
+
+# Enough to pass through every phase in a fraction of a second.
+BRIEF = {"total_timesteps": 400, "learning_starts": 200, "batch_size": 32, "eval_episodes": 2}
+
+
+def make_learner(actions=HYBRID, device="cpu", masked=False, **settings):
+    torch.manual_seed(0)
+    args = Args(**{"env_id": "any", "num_envs": 256, "buffer_size": 256, **settings})
+    task = Task(Box(-1, 1, (READINGS,)), ActionLayout(actions), masked)
+    learner = Learner(Agent(task, args), args, torch.device(device))
+
+    random, count = np.random.default_rng(0), args.num_envs
+    observation, next_observation = random.uniform(0.01, 0.5, (2, count, task.observation_size))
+    action = random.uniform(-1, 1, (count, learner.agent.action_size))
+    choice, parameters, ended = np.zeros(count), action[:, -2:], random.random(count) < 0.2
+    step = Step(observation, choice, parameters, random.random(count), next_observation, ended, ended, np.ones(count))
+    learner.replay.add(step, extra=action)
+    return learner
+
+
+def transition(reward=0.0, next_observation=(0.0,) * READINGS, terminated=False, continues=False, duration=1.0, rows=1):
+    """A batch of equal rows, with only what a target may depend on."""
+    return Batch(
+        **dict.fromkeys(("observation", "choice", "parameters", "extra")),
+        reward=torch.full((rows,), float(reward)),
+        next_observation=torch.tensor([next_observation] * rows, dtype=torch.float32),
+        terminated=torch.full((rows,), float(terminated)),
+        duration=torch.full((rows,), duration),
+        continues=torch.full((rows,), continues),
+    )
+
+
+class Aim(gym.Env):
+    """One step: see a cue, and answer with the right point of a Box whose dimensions have unequal bounds."""
+
+    low, high = np.array([0.0, -100.0]), np.array([1.0, 300.0])
+    observation_space = Discrete(2)
+
+    def __init__(self, nested=False):
+        self.nested, box = nested, Box(self.low, self.high, dtype=np.float64)
+        self.action_space = Dict(point=box) if nested else box
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        point, best = action["point"] if self.nested else action, [0.2, 200] if self.cue else [0.9, -20]
+        return self.cue, 1 - np.abs((point - best) / (self.high - self.low)).sum(), True, False, {}
+
+
+gym.register("Aim-v0", entry_point=Aim)

@@ -1,0 +1,153 @@
+"""DDPG's targets and updates, with each of TD3's three switches on and off."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from tests.algos.ddpg.support import CONTINUOUS, READINGS, make_learner, transition
+
+
+class Known(nn.Module):
+    """Stands in for an actor or for critics."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.forward = self.first = function
+
+
+def constant(*values):
+    return Known(lambda state, action: torch.tensor(values)[:, None].expand(-1, len(state)))
+
+
+def weights(module):
+    return nn.utils.parameters_to_vector(module.parameters()).detach()
+
+
+@pytest.mark.parametrize(
+    ("step", "by_duration", "expected"),
+    [
+        ({}, False, 10),
+        ({"terminated": True}, False, 1),
+        ({"duration": 3.0}, False, 10),
+        ({"duration": 3.0}, True, 8.29),
+    ],
+)
+def test_the_target_bootstraps_from_the_lower_critic_unless_the_episode_terminated(step, by_duration, expected):
+    learner = make_learner(gamma=0.9, discount_by_duration=by_duration)
+    for values in (10.0, 12.0), (12.0, 10.0), (10.0,):
+        learner.critics_target = constant(*values)
+        assert learner.target([transition(1, **step)]).item() == pytest.approx(expected)
+
+
+def test_the_target_actor_is_asked_about_the_next_state_alone():
+    learner = make_learner(CONTINUOUS, gamma=0.5, policy_noise=0.0)
+    learner.actor_target = Known(lambda state: state[:, :2] / 10)
+    learner.critics_target = Known(lambda state, action: (state[:, 0] + action[:, 1])[None])
+    for value in 0.0, 7.0:
+        step = transition(1, [2.0, 4.0, 0.0, 0.0])._replace(observation=torch.full((1, READINGS), value))
+        assert learner.target([step]).item() == pytest.approx(1 + 0.5 * (2 + 0.4))
+
+
+@pytest.mark.parametrize(
+    ("centre", "noise", "low", "high"),
+    [(0.0, 0.0, 0, 0), (0.0, 1.0, -0.5, 0.5), (0.75, 1.0, 0.25, 1), (3.0, 0.0, 1, 1)],
+)
+def test_target_noise_is_limited_and_the_action_is_then_clipped(centre, noise, low, high):
+    learner = make_learner(CONTINUOUS, gamma=1.0, policy_noise=noise)
+    learner.actor_target = Known(lambda state: torch.full((len(state), 2), centre))
+    learner.critics_target = Known(lambda state, action: action[None, :, 0])
+    assert [limit.item() for limit in learner.target([transition(rows=200)]).aminmax()] == [low, high]
+
+
+def test_target_noise_has_its_deviation():
+    learner = make_learner(CONTINUOUS, gamma=1.0, policy_noise=0.1)
+    learner.critics_target = Known(lambda state, action: action[None, :, 0])
+    assert learner.target([transition(rows=4000)]).std() == pytest.approx(0.1, rel=0.05)
+
+
+@pytest.mark.parametrize(("mask", "expected"), [([1, 1, 1], 100), ([0, 1, 1], 1)])
+def test_a_masked_value_of_100_never_enters_a_target(mask, expected):
+    learner = make_learner(masked=True, gamma=1.0)
+    learner.agent.scale.centre.fill_(-5)  # scaled, every entry of the mask would read as allowed
+    learner.actor_target = Known(lambda state: torch.tensor([1.0, -0.1, -0.1, 0, 0, 0]).repeat(len(state), 1))
+    learner.critics_target = Known(lambda state, action: torch.where(action[None, :, :3].argmax(2) == 0, 100.0, 1.0))
+    step = transition(next_observation=[0.0] * READINGS + mask, rows=200)
+    assert learner.target([step]).unique().tolist() == [expected]
+
+
+def test_a_forbidden_score_gets_no_gradient():
+    learner, observation = make_learner(masked=True), torch.tensor([[0.5] * READINGS + [1, 0, 1]])
+    learner.update_actor(observation, observation)
+    assert (learner.agent.actor[-2].bias.grad != 0).tolist() == [True, False, True, True, True, True]
+
+
+@pytest.mark.parametrize(("scaled", "expected"), [(True, 0.25), (False, 2)])
+def test_rewards_are_divided_by_the_largest_magnitude_so_far(scaled, expected):
+    learner = make_learner(scale_rewards=scaled)
+    for rewards in [1.0, -8.0], [3.0, 0.0]:
+        learner.observe(torch.zeros(2, READINGS), np.array(rewards))
+    assert learner.target([transition(2, terminated=True)]).item() == expected
+
+
+@pytest.mark.parametrize("twins", [False, True])
+def test_a_critic_update_trains_every_critic_and_nothing_else(twins):
+    learner = make_learner(twin_critics=twins)
+    before = copy.deepcopy(learner.state_dict())
+    learner.update(with_actor=False)
+    changed = {name for name, value in learner.state_dict().items() if not torch.equal(value, before[name])}
+    assert changed == {f"critics.{name}" for name in learner.critics.state_dict()}
+    assert (learner.critics.weight1 != before["critics.weight1"]).flatten(1).any(1).tolist() == [True] * (1 + twins)
+
+
+def test_the_critics_learn_the_value_of_the_stored_action():
+    learner, asked = make_learner(), []
+    learner.critics.register_forward_pre_hook(lambda module, inputs: asked.append(inputs))
+    torch.manual_seed(1)
+    batch = learner.replay.sample(learner.args.batch_size)
+    torch.manual_seed(1)
+    learner.update(with_actor=False)
+    assert_close(asked, [(batch.observation, batch.extra)])
+
+
+def test_an_actor_update_leaves_the_critics_and_moves_both_targets_by_tau():
+    learner, state = make_learner(tau=0.25), torch.rand(8, READINGS)
+    pairs = (learner.agent.actor, learner.actor_target), (learner.critics, learner.critics_target)
+    actor, critics = before = [weights(target) for _, target in pairs]
+    assert_close([weights(online) for online, _ in pairs], before, atol=0, rtol=0)
+    learner.update(with_actor=False)
+    trained = weights(learner.critics)
+    learner.update_actor(state, state)
+    assert torch.equal(weights(learner.critics), trained)
+    assert not torch.equal(weights(learner.agent.actor), actor)
+    assert_close(weights(learner.actor_target), 0.75 * actor + 0.25 * weights(learner.agent.actor))
+    assert_close(weights(learner.critics_target), 0.75 * critics + 0.25 * trained)
+
+
+@pytest.mark.parametrize(
+    ("settings", "output", "expected"),
+    [
+        ({"invert_gradients": False}, 0.5, [-2 * 0.75, 4 * 0.75]),  # the tanh's slope is 1 - 0.5²
+        ({"invert_gradients": True}, 0.5, [-2 * 0.25 * 0.75, 4 * 0.75 * 0.75]),
+        ({"invert_gradients": True, "linear_actor": True}, 0.5, [-2 * 0.25, 4 * 0.75]),
+        ({"invert_gradients": True, "linear_actor": True}, 2.0, [2 * 0.5, 4 * 1.5]),
+    ],
+)
+def test_the_actors_gradient(settings, output, expected):
+    learner, state = make_learner(CONTINUOUS, **settings), torch.rand(8, READINGS)
+    learner.critics, head = Known(lambda state, action: 2 * action[:, 0] - 4 * action[:, 1]), learner.agent.actor[-2]
+    nn.init.zeros_(head.weight)
+    nn.init.constant_(head.bias, output if learner.args.linear_actor else np.arctanh(output))
+    assert learner.update_actor(state, state).item() == pytest.approx(2 * output)
+    assert head.bias.grad.tolist() == pytest.approx(expected)
+
+
+def test_the_actors_gradient_norm_is_limited():
+    learner, state = make_learner(max_grad_norm=0.5), torch.rand(8, READINGS)
+    learner.critics = Known(lambda state, action: 1000 * action.sum(dim=1))
+    learner.update_actor(state, state)
+    gradients = [parameter.grad for parameter in learner.agent.actor.parameters()]
+    assert nn.utils.get_total_norm(gradients).item() == pytest.approx(0.5, rel=1e-4)
