@@ -1,5 +1,6 @@
 """`checkpoint.pt`: tensors and plain data only, so that loading one never runs code."""
 
+import copy
 import dataclasses
 import zipfile
 from collections.abc import Mapping
@@ -50,7 +51,7 @@ def read_checkpoint(folder: Path, algorithm: str) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():  # torch writes checksums, but would load damaged weights without a word
                 raise zipfile.BadZipFile(member)
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)  # a replay may be gigabytes
         version, found = checkpoint["format_version"], checkpoint["algorithm"]
     except Exception as error:  # the kind depends on where the damage is
         raise UsageError(f"{path} is damaged or is not a HybridRL checkpoint. Restore it from a copy.") from error
@@ -65,7 +66,8 @@ def restore(part: Stateful, state: dict[str, Any]) -> None:
     if isinstance(part, torch.optim.Optimizer):
         # The options depend on the device, and a CUDA graph reads the learning rate from this very tensor.
         options = [dict(group) for group in part.param_groups]
-        part.load_state_dict({"state": state["state"], "param_groups": part.state_dict()["param_groups"]})
+        moments = copy.deepcopy(state["state"])  # or the optimiser would hold on to the mapped file
+        part.load_state_dict({"state": moments, "param_groups": part.state_dict()["param_groups"]})
         part.param_groups = options
         for group, saved in zip(options, state["param_groups"], strict=True):
             set_group_rate(group, float(saved["lr"]))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
@@ -27,6 +28,9 @@ class Episodes(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     successes: np.ndarray
+
+
+_NO_EPISODES = Episodes(np.zeros(0), np.zeros(0, np.int64), np.zeros(0))
 
 
 class Step(NamedTuple):
@@ -99,6 +103,8 @@ class Environments:
             choice = np.where(allowed, self._random.random(allowed.shape), -1).argmax(axis=1)
         else:
             choice = self._random.integers(num_choices, size=self.num_envs)
+        if not num_parameters:
+            return choice, np.empty((self.num_envs, 0), np.float32)
         parameters = self._random.uniform(-1, 1, (self.num_envs, num_parameters)) * self._used[choice]
         return choice, parameters.astype(np.float32)
 
@@ -110,10 +116,7 @@ class Environments:
         self._require_finite("reward", new.reward)
         self._returns += new.reward
         ended = new.terminated | new.truncated
-        successes = np.where(ended & new.info.get("_is_success", False), new.info.get("is_success", 0.0), np.nan)
-        episodes = Episodes(self._returns[ended], self._lengths[ended], successes[ended])
-        self._returns[ended], self._lengths[ended] = 0, 0
-        self._require_finite("observation", self.observation)  # a reset's, before a policy is blamed for it
+        episodes = self._finish(ended, new.info) if np.count_nonzero(ended) else _NO_EPISODES
         reward, terminated = new.reward, new.terminated
         if self._trains_on_atari:
             reward, terminated = np.sign(reward), terminated | (new.info["life_lost"] > 0)
@@ -123,8 +126,15 @@ class Environments:
     def close(self) -> None:
         self._envs.close()
 
+    def _finish(self, ended: np.ndarray, info: dict[str, Any]) -> Episodes:
+        successes = np.where(ended & info.get("_is_success", False), info.get("is_success", 0.0), np.nan)
+        episodes = Episodes(self._returns[ended], self._lengths[ended], successes[ended])
+        self._returns[ended], self._lengths[ended] = 0, 0
+        self._require_finite("observation", self.observation)  # a reset's, before a policy is blamed for it
+        return episodes
+
     def _require_finite(self, name: str, values: np.ndarray) -> None:
-        if not np.isfinite(values).all():
+        if values.dtype != np.uint8 and np.count_nonzero(np.isfinite(values)) < values.size:  # quicker than all()
             step = self._lengths[np.argwhere(~np.isfinite(values))[0, 0]]
             raise UsageError(
                 f"The environment gave a NaN or infinite {name} at {f'step {step}' if step else 'the reset'} of an "
@@ -141,6 +151,10 @@ class _ScriptView(gym.Wrapper):
     def __init__(self, env: gym.Env, task: Task) -> None:
         super().__init__(ActionMaskInfo(env, task.actions.ownership))
         self._task = task
+        self._decode: Callable[..., Any] = task.actions.decode
+        if isinstance(task.actions.space, gym.spaces.Discrete):  # its actions cannot be written to, so they can be kept
+            decode = functools.cache(lambda choice: task.actions.decode(choice, ()))
+            self._decode = lambda choice, parameters: decode(choice)
         low, high = (0, 255) if task.image_shape else (-np.inf, np.inf)
         self.observation_space = gym.spaces.Box(low, high, (task.observation_size,), task.observation_dtype)
         parameters = gym.spaces.Box(-1, 1, (task.actions.num_parameters,))
@@ -151,10 +165,26 @@ class _ScriptView(gym.Wrapper):
         return self._task.flatten(observation, info.get("action_mask")), {}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(self._task.actions.decode(*action))
+        observation, reward, terminated, truncated, info = self.env.step(self._decode(*action))
         kept = {key: _number(key, info[key]) for key in _INFO_KEYS if info.get(key) is not None}
         vector = self._task.flatten(observation, info.get("action_mask"))
         return vector, _number("reward", reward), bool(terminated), bool(truncated), kept
+
+
+class _SyncCopies(SyncVectorEnv):
+    """Steps `_ScriptView`s in turn. Gymnasium's step serves any space, and takes longer than a small environment's."""
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        rows, infos = [], dict[str, Any]()
+        for index, (env, choice) in enumerate(zip(self.envs, actions[0].tolist(), strict=True)):
+            observation, reward, terminated, truncated, info = env.step((choice, actions[1][index]))
+            if terminated or truncated:
+                info = {"final_obs": observation, "final_info": info}
+                observation, _ = env.reset()
+            rows.append((observation, reward, terminated, truncated))
+            infos = self._add_info(infos, info, index)
+        observations, rewards, terminations, truncations = map(np.array, zip(*rows, strict=True))
+        return observations, rewards, terminations, truncations, infos
 
 
 def _number(name: str, value: Any) -> float:
@@ -185,7 +215,7 @@ def _make_vector_env(args: RunArgs, task: Task, num_envs: int) -> VectorEnv:
         return VectorCanonicalAction(envs, task.actions.ownership)
     copies = [functools.partial(_make_copy, args, task)] * num_envs
     if args.vectorization != "async":
-        return SyncVectorEnv(copies, autoreset_mode=AutoresetMode.SAME_STEP)
+        return _SyncCopies(copies, autoreset_mode=AutoresetMode.SAME_STEP)
     if num_envs > _MAX_WORKERS:
         raise UsageError(f"--vectorization async starts a process for each copy. Keep --num-envs to {_MAX_WORKERS}.")
     return AsyncEnvs(copies, autoreset_mode=AutoresetMode.SAME_STEP)

@@ -29,7 +29,9 @@ def adam(parameters: Iterable[torch.nn.Parameter], learning_rate: float) -> torc
     if device.type == "cuda":
         rate = torch.tensor(learning_rate, dtype=torch.float32, device=device)  # the only dtype the fused kernel reads
         return torch.optim.Adam(parameters, rate, fused=True, capturable=True)
-    return torch.optim.Adam(parameters, learning_rate, fused=device.type == "cpu")
+    if device.type == "cpu":
+        return _CpuAdam(parameters, learning_rate, fused=True)
+    return torch.optim.Adam(parameters, learning_rate)
 
 
 def set_learning_rate(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
@@ -43,6 +45,33 @@ def set_group_rate(group: dict[str, Any], learning_rate: float) -> None:
         group["lr"].fill_(learning_rate)
     else:
         group["lr"] = learning_rate
+
+
+class _CpuAdam(torch.optim.Adam):
+    """Torch's fused kernel without the Python around it, which takes most of a small network's step."""
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    def step(self, closure: Any = None) -> Any:
+        group = self.param_groups[0]
+        parameters = group["params"]
+        gradients, states = [each.grad for each in parameters], [self.state[each] for each in parameters]
+        if closure or len(self.param_groups) > 1 or not all(states) or any(each is None for each in gradients):
+            return super().step(closure)
+        means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        options = {name: group[name] for name in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
+        options["beta1"], options["beta2"] = group["betas"]
+        with torch.no_grad():
+            torch._foreach_add_(steps, 1)
+            return torch._fused_adam_(parameters, gradients, means, squares, [], steps, **options)
+
+    step.hooked = True  # type: ignore[attr-defined]  # or Optimizer would wrap it in a profiler's record
 
 
 class _Graph(Generic[_Result]):

@@ -1,15 +1,16 @@
 """A replay buffer that lives on the training device."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 
 from wrappers.errors import UsageError
 from wrappers.training.environments import Step
+from wrappers.training.frames import Frames, filled_part
 from wrappers.training.task import Task
-
-_MAX_BYTES = 64 * 2**30
 
 
 class Batch(NamedTuple):
@@ -27,40 +28,62 @@ class Batch(NamedTuple):
 
 
 class Replay:
-    """A ring of transitions in one packed tensor. Sampling has fixed shapes and never waits for the device."""
+    """A ring of transitions in one packed tensor, with any pixels kept apart as bytes.
+
+    Sampling has fixed shapes and never waits for the device.
+    """
 
     def __init__(self, task: Task, size: int, num_envs: int, device: torch.device, extra_size: int = 0) -> None:
-        observation, parameters = task.observation_size, task.actions.num_parameters
+        self._pixels = math.prod(task.image_shape) if task.image_shape else 0
+        observation, parameters = task.observation_size - self._pixels, task.actions.num_parameters
         self._widths = [observation, 1, parameters, 1, observation, 1, 1, extra_size, 1]  # as the fields of Batch
         self._num_envs = num_envs
         self._capacity = -(-size // num_envs) * num_envs  # whole vector steps, so that a copy's rows are evenly spaced
+        if task.actions.num_choices > 2**24:  # as far as float32 counts
+            raise UsageError(f"A replay holds up to {2**24:,} joint choices. Offer fewer, or use ppo.py.")
+
         needed = 4 * self._capacity * sum(self._widths)
+        frames = self._pixels, task.frame_stack, self._capacity, num_envs
+        needed += Frames.bytes_needed(*frames) if self._pixels else 0
         cure = f"A replay of {size:,} transitions takes {needed / 2**30:,.1f} GiB. Lower its buffer size flag."
-        if needed > _MAX_BYTES:
-            raise UsageError(f"{cure} The limit is {_MAX_BYTES // 2**30} GiB.")
+        # The system would grant more than it has, and end the run hours later as the ring fills.
+        if device.type == "cpu" and needed > (available := psutil.virtual_memory().available):
+            raise UsageError(f"{cure} The memory available is {available / 2**30:,.1f} GiB.")
         try:
             self._rows = torch.empty(self._capacity, sum(self._widths), device=device)
+            self._frames = Frames(*frames, device) if self._pixels else None
         except RuntimeError:
             raise UsageError(f"{cure} That much is not free on {device}.") from None
-        self._added = 0
-        self._size = torch.zeros((), dtype=torch.int64, device=device)  # a tensor, so that a CUDA graph sees it grow
-        self._unfinished: torch.Tensor | None = None
+
+        self._host_rows = self._rows.numpy() if device.type == "cpu" else None  # NumPy writes several times as fast
+        self._added = self._length = 0
+        # Tensors, so that a CUDA graph sees them change. Only a replay of images has to say where its rows start.
+        self._size, self._first = torch.zeros(2, dtype=torch.int64, device=device)
+        self._newest: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return min(self._added, self._capacity)
+        return self._length
 
     def add(self, step: Step, extra: np.ndarray | None = None) -> None:
         """Store one transition from each copy."""
-        if self._unfinished is not None:
-            self._vector_step(self._added - self._num_envs)[:, -1] = self._unfinished
-        columns = [*step[:6], step.duration, *([] if extra is None else [extra]), ~(step.terminated | step.truncated)]
-        rows = torch.from_numpy(np.column_stack(columns).astype(np.float32, copy=False)).to(self._rows.device)
+        pixels, row = self._pixels, self._added % self._capacity
+        columns = [
+            *(step.observation[:, pixels:], step.choice[:, None], step.parameters, step.reward[:, None]),
+            *(step.next_observation[:, pixels:], step.terminated[:, None], step.duration[:, None]),
+            *([] if extra is None else [extra]),
+            ~(step.terminated | step.truncated)[:, None],
+        ]
+        rows = np.concatenate(columns, axis=1, dtype=np.float32)
         # The newest rows have no successor yet, so they get their `continues` with the next step.
-        self._unfinished = rows[:, -1].clone()
+        if self._newest is not None:
+            self._write((row - self._num_envs) % self._capacity, self._newest)
+        self._newest = rows.copy()
         rows[:, -1] = 0
-        self._vector_step(self._added).copy_(rows)
+        self._write(row, rows)
+        if self._frames:
+            self._frames.add(row, step.observation[:, :pixels], step.next_observation[:, :pixels])
         self._added += self._num_envs
-        self._size.fill_(len(self))
+        self._keep(self._length + self._num_envs)
 
     def sample(self, batch_size: int) -> Batch:
         """Uniform transitions, with replacement."""
@@ -69,6 +92,8 @@ class Replay:
     def sample_sequence(self, batch_size: int, length: int) -> list[Batch]:
         """Uniform transitions and those that followed them. Past one that does not continue, that one repeats."""
         index = torch.randint(2**62, (batch_size,), device=self._rows.device) % self._size
+        if self._frames:
+            index = (index + self._first) % self._capacity
         sequence = [self._read(index)]
         for _ in range(length - 1):
             index = (index + self._num_envs * sequence[-1].continues) % self._capacity
@@ -76,20 +101,41 @@ class Replay:
         return sequence
 
     def state_dict(self) -> dict[str, Any]:
-        # Saving a slice would save the whole unfilled ring behind it.
-        return {"rows": self._rows[: len(self)].to("cpu", copy=len(self) < self._capacity), "added": self._added}
+        state: dict[str, Any] = {"rows": filled_part(self._rows, self._added), "added": self._added}
+        return state | {"frames": self._frames.state_dict(len(state["rows"]))} if self._frames else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._added, self._unfinished = state["added"], None  # the environments restart, so no episode goes on
-        self._rows[: len(self)] = state["rows"]
-        self._size.fill_(len(self))
+        self._added, self._newest = state["added"], None  # the environments restart, so no episode goes on
+        self._rows[: self._added] = state["rows"]
+        if self._frames:
+            self._frames.load_state_dict(state["frames"])
+        self._keep(self._added)
 
-    def _vector_step(self, first: int) -> torch.Tensor:
-        return self._rows.narrow(0, first % self._capacity, self._num_envs)
+    def _keep(self, length: int) -> None:
+        """Sample from the newest `length` rows, less those that have been overwritten or have lost a frame."""
+        length = min(length, self._capacity)
+        if self._frames:
+            while length and not self._frames.is_whole((self._added - length) % self._capacity):
+                length -= self._num_envs
+            self._first.fill_(self._added - length)
+        if length != self._length:
+            self._length = length
+            self._size.fill_(length)
+
+    def _write(self, row: int, rows: np.ndarray) -> None:
+        if self._host_rows is None:
+            self._rows[row : row + self._num_envs] = torch.from_numpy(rows)
+        else:
+            self._host_rows[row : row + self._num_envs] = rows
 
     def _read(self, index: torch.Tensor) -> Batch:
-        columns = self._rows.index_select(0, index).split(self._widths, dim=1)
+        columns = self._rows.index_select(0, index).split_with_sizes(self._widths, dim=1)
         observation, choice, parameters, reward, next_observation, terminated, duration, extra, continues = columns
+        if self._frames:  # the rows hold only the masks
+            observation, next_observation = (
+                torch.cat([image, mask.byte()], dim=1) if mask.numel() else image
+                for image, mask in zip(self._frames.read(index), (observation, next_observation), strict=True)
+            )
         return Batch(
             observation=observation,
             choice=choice.squeeze(1).long(),
@@ -99,5 +145,5 @@ class Replay:
             terminated=terminated.squeeze(1),
             duration=duration.squeeze(1),
             extra=extra,
-            continues=continues.squeeze(1) > 0,
+            continues=continues.squeeze(1).bool(),
         )

@@ -108,17 +108,21 @@ class Task:
             low[: self._num_readings], high[: self._num_readings] = self._observation_range or (box.low, box.high)
         return low, high
 
+    def user_observation(self, observation: Any, info: Mapping[str, Any] | None = None) -> torch.Tensor:
+        """The user's own observation, and its `info` if there are masks, as a batch of one vector."""
+        mask = read_mask(self.actions, observation, info) if self.masked else None
+        if self.masked and mask is None:
+            raise UsageError(
+                "This policy was trained with action masks. Call policy(observation, info). If the masks come "
+                "from an action_masks() method, wrappers.actions.ActionMaskInfo(env) puts them in info."
+            )
+        return torch.from_numpy(self.flatten(observation, mask))[None]
+
     def user_policy(self, policy: BatchPolicy) -> Callable[..., Any]:
         """Turn a script's policy into one that takes the user's own observation and gives their own action."""
 
         def act(observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-            mask = read_mask(self.actions, observation, info) if self.masked else None
-            if self.masked and mask is None:
-                raise UsageError(
-                    "This policy was trained with action masks. Call policy(observation, info). If the masks come "
-                    "from an action_masks() method, wrappers.actions.ActionMaskInfo(env) puts them in info."
-                )
-            choice, parameters = policy(torch.from_numpy(self.flatten(observation, mask))[None])
+            choice, parameters = policy(self.user_observation(observation, info))
             return self.actions.decode(int(choice), parameters[0].numpy())
 
         return act
