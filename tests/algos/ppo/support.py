@@ -1,0 +1,68 @@
+"""A PPO learner and its rollouts, built without a run."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
+
+from algos.ppo import Agent, Args, Learner, Samples
+from wrappers.actions import ActionLayout
+from wrappers.training import Step, Task
+
+
+def box(size):
+    return Box(-1, 1, (size,))
+
+
+# The first choice has two parameters, the second one and the third none.
+HYBRID = Tuple((Discrete(3), Tuple((box(2), box(1), box(0)))))
+# Two choices of unequal size. Both can claim slot 0, and slot 3 is shared.
+TANGLED = Tuple((MultiDiscrete([2, 3]), box(4)))
+TANGLED_OWNERSHIP = {"action[0][0]": {"0": [0]}, "action[0][1]": {"0": [0, 1], "1": [2]}}
+VECTORS = Box(-1, 1, (4,))
+
+# Enough for two rollouts, in a fraction of a second.
+BRIEF = {"total_timesteps": 64, "num_envs": 4, "num_steps": 8, "num_minibatches": 2, "update_epochs": 2}
+BRIEF |= {"eval_episodes": 2, "validation_episodes": 2}
+
+
+def make_learner(actions=HYBRID, owners=None, masked=False, observations=VECTORS, device="cpu", **settings):
+    torch.manual_seed(0)
+    args = Args(**{"env_id": "any", "observation_scaling": "none", "scale_rewards": False, **settings})
+    task = Task(observations, ActionLayout(actions, owners), masked, takes_images=True)
+    return Learner(Agent(task, args), args, torch.device(device))
+
+
+def scrambled(agent):
+    """Far from the uniform policy that it starts as, where many mistakes would not show."""
+    with torch.no_grad():
+        for head in filter(None, (agent.choice_head, agent.parameter_head)):
+            for weight in head.parameters():
+                weight.add_(0.5 * torch.randn_like(weight))
+    return agent
+
+
+def observations(task, count):
+    """Random ones, whose masks allow at least the first choice."""
+    observation = torch.rand(count, task.observation_size)
+    if task.masked:
+        mask = observation[:, -task.actions.num_choices :].round_()
+        mask[:, 0] = 1
+    return observation
+
+
+def rollout(agent, observation, reward, next_observation, terminated=False, truncated=False, duration=1.0):
+    """The steps and states of the agent's own actions. Observations are [T, N, S], and the rest broadcast to [T, N]."""
+    steps, states = [], []
+    columns = (np.broadcast_to(x, observation.shape[:2]) for x in (reward, terminated, truncated, duration))
+    for seen, successor, paid, *ending in zip(observation, next_observation, *columns, strict=True):
+        choice, parameters, state = agent.explore(seen)
+        steps.append(Step(seen.numpy(), choice.numpy(), parameters.numpy(), paid, successor.numpy(), *ending))
+        states.append(state)
+    return steps, states
+
+
+def minibatch(learner, count=64, **columns):
+    """One-step episodes with random rewards. `columns` replace those of the result."""
+    observation = observations(learner.agent.task, count)[None]
+    steps = rollout(learner.agent, observation, torch.randn(count).numpy(), observation, terminated=True)
+    return Samples(*learner.samples(*steps))._replace(**columns)

@@ -1,0 +1,155 @@
+"""The policy draws from the distribution that it scores, and scores only what reaches the environment."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
+from torch.distributions import Normal
+from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
+
+from tests.algos.ppo.support import HYBRID, TANGLED, TANGLED_OWNERSHIP, box, make_learner, observations, scrambled
+
+LAYOUTS = {
+    "owned": (HYBRID, None),
+    "shared": (Tuple((Discrete(3), box(2))), None),
+    "tangled": (TANGLED, TANGLED_OWNERSHIP),
+    "no choice": (box(3), None),
+}
+
+
+def agent_with(probabilities, masked=False):
+    """Its independent choices have these probabilities in every state."""
+    agent = make_learner(MultiDiscrete([len(row) for row in probabilities]), masked=masked).agent
+    agent.choice_head.layer.weight.data.zero_()
+    for bias, row in zip(agent.choice_head.layer.bias.data.view(len(probabilities), -1), probabilities, strict=True):
+        bias[: len(row)] = torch.tensor(row).log()
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("mask", "expected"),
+    [
+        ([], [0.05, 0.075, 0.125, 0.15, 0.225, 0.375]),
+        ([1, 0, 1, 0, 1, 0], [0.125, 0, 0.3125, 0, 0.5625, 0]),  # no product of one mask for each choice gives this
+        ([1, 0, 0, 0, 0, 0], [1.0, 0, 0, 0, 0, 0]),
+    ],
+    ids=["no mask", "joint mask", "one allowed"],
+)
+def test_two_choices_are_drawn_and_scored_as_a_product_over_what_is_allowed(mask, expected):
+    agent, expected = agent_with([[0.25, 0.75], [0.2, 0.3, 0.5]], masked=bool(mask)), torch.tensor(expected)
+    state = torch.tensor([[0.0] * 4 + mask])
+
+    log_prob, (entropy,), _ = agent.score(state.expand(6, -1), torch.arange(6), torch.empty(6, 0))
+    assert_close(log_prob.exp()[:, 0], expected)
+    assert_close(entropy, torch.special.entr(expected).sum())
+    entropy.backward()
+    assert agent.choice_head.layer.bias.grad.isfinite().all()
+
+    shares = agent.explore(state.expand(20_000, -1))[0].bincount(minlength=6) / 20_000
+    assert_close(shares, expected, atol=0.01, rtol=0)
+    assert torch.equal(shares == 0, expected == 0)
+    assert agent.act(state)[0] == expected.argmax()
+
+
+def test_a_forbidden_favourite_is_never_taken_whatever_the_scaling():
+    agent = make_learner(Discrete(3), masked=True, observation_scaling="standardise").agent
+    agent.choice_head.layer.bias.data[1] = 100
+    observation = torch.tensor([[0.0] * 4 + [1, 0, 1]]).expand(500, -1)  # standardised, this mask would be all 0
+    assert set(agent.explore(observation)[0].tolist()) == {0, 2}
+    assert 1 not in agent.act(observation)[0]
+
+
+def test_sixty_switches_need_120_logits_and_keep_their_order():
+    agent = make_learner(MultiBinary(60)).agent
+    wanted = np.random.default_rng(0).integers(2, size=60)
+    agent.choice_head.layer.bias.data.view(60, 2)[range(60), wanted] = math.log(9)
+    agent.choice_head.layer.weight.data.zero_()
+    choice, parameters = agent.act(torch.zeros(1, 4))
+    assert agent.task.actions.decode(int(choice), []).tolist() == wanted.tolist()
+    assert agent.score(torch.zeros(1, 4), choice, parameters)[0].item() == pytest.approx(60 * math.log(0.9), rel=1e-5)
+
+
+@pytest.mark.parametrize("squash_mean", [False, True])
+@pytest.mark.parametrize(("actions", "owners"), LAYOUTS.values(), ids=LAYOUTS)
+def test_parameters_are_scored_as_drawn_and_only_where_the_layout_uses_them(actions, owners, squash_mean):
+    agent = scrambled(make_learner(actions, owners, squash_mean=squash_mean, initial_log_std=0.0).agent)
+    state = observations(agent.task, 5000)
+    choice, parameters = (x.clone() for x in agent.explore(state)[:2])
+    assert len(choice.unique()) == agent.task.actions.num_choices
+    assert parameters.abs().max() > 1.5  # not clipped
+
+    choices = agent.choice_head.split(choice) if agent.choice_head else None
+    mean, log_std = agent.parameter_head.gaussian(agent.torso.actor(state), choices)
+    z, normal = (parameters - mean) / log_std.exp(), Normal(mean, log_std.exp())
+    assert (z.mean().item(), z.std().item()) == pytest.approx((0, 1), abs=0.03)
+    assert mean.abs().max() < 1 if squash_mean else mean.abs().max() > 1
+
+    used = torch.tensor(agent.task.actions.slots >= 0)[choice]
+    log_prob, entropies, _ = agent.score(state, choice, torch.where(used, parameters, 50.0))
+    assert_close(log_prob[:, -1], (normal.log_prob(parameters) * used).sum(dim=1))
+    assert_close(entropies[-1], (normal.entropy() * used).sum(dim=1).mean())
+
+
+def test_a_unit_gaussian_by_hand_and_a_choice_without_parameters():
+    agent = make_learner(initial_log_std=0.0).agent
+    log_prob, entropies, _ = agent.score(torch.zeros(3, 4), torch.arange(3), torch.tensor([[1.0, 50.0]] * 3))
+    assert_close(log_prob[:, 0], torch.full((3,), -math.log(3)))
+    assert_close(log_prob[:, 1], torch.tensor([-1250.5 - 2 * 0.91894, -0.5 - 0.91894, 0]))
+    assert entropies[1].item() == pytest.approx(1.41894, abs=1e-5)  # the mean of two, one and no dimensions
+
+
+@pytest.mark.parametrize(("choice", "slots"), [(0, [0, 1]), (1, [2]), (2, [])])
+def test_only_the_chosen_actions_weights_get_a_gradient(choice, slots):
+    agent = make_learner().agent
+    log_prob, entropies, _ = agent.score(torch.ones(1, 4), torch.tensor([choice]), torch.full((1, 2), 0.3))
+    (log_prob.sum() + sum(entropies)).backward()
+    owned = agent.parameter_head.owned
+    for weight in owned.parameters():
+        assert owned.slots[weight.grad.view(len(owned.slots), -1).any(dim=1)].tolist() == slots
+
+
+def test_parameters_of_a_thousand_choices_take_no_more_products_than_those_of_two():
+    def operations(count):
+        head = make_learner(Tuple((Discrete(count), Tuple([box(2)] * count)))).agent.parameter_head
+        with FlopCounterMode(display=False) as counter:
+            mean, _ = head.gaussian(torch.ones(8, 64), torch.ones(8, 1, dtype=torch.int64))
+        return counter.get_total_flops(), mean.shape
+
+    assert operations(1024) == operations(2)
+
+
+def test_every_choice_can_shift_a_shared_parameter():
+    head = scrambled(make_learner(TANGLED).agent).parameter_head
+    mean, _ = head.gaussian(torch.zeros(6, 64), torch.tensor([*itertools.product(range(2), range(3))]))
+    assert len(mean[:, 0].unique()) == 6
+
+
+def test_actor_and_critic_share_no_weights_for_vectors():
+    agent, state = make_learner().agent, torch.rand(5, 4)
+    assert_close(agent.torso.actor(state), agent.torso(state)[0])
+    agent.value(state).sum().backward()
+    for weight in agent.torso.parameters():
+        assert weight.grad.flatten(1).any(dim=1).tolist() == [False, True]
+
+
+def test_weights_start_orthogonal_with_the_published_gains():
+    agent = make_learner(Tuple((Discrete(3), box(2)))).agent
+    heads = agent.choice_head.layer.weight, agent.parameter_head.shared.layer.weight, agent.value_head.weight
+    for weight, gain in zip([*agent.torso.weight2, *heads], [2**0.5, 2**0.5, 0.01, 0.01, 1], strict=True):
+        assert_close(weight @ weight.T / gain**2, torch.eye(len(weight)))
+
+
+@pytest.mark.parametrize(
+    ("space", "features"),
+    [(Box(0, 255, (4, 84, 84), np.uint8), 3136), (Box(0, 1, (10, 10, 4), bool), 1024)],
+    ids=["Atari", "MinAtar"],
+)
+def test_an_image_gets_the_torso_for_its_size(space, features):
+    agent = make_learner(observations=space).agent
+    assert agent.torso.layers[-2].in_features == features
+    *_, state = agent.explore(torch.ones(2, agent.task.observation_size, dtype=torch.uint8))
+    assert state.dtype == torch.uint8  # so a rollout holds bytes

@@ -1,0 +1,167 @@
+"""What a rollout becomes, and which way an update moves the networks."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Discrete
+from torch.testing import assert_close
+
+from tests.algos.ppo.support import (
+    HYBRID,
+    TANGLED,
+    TANGLED_OWNERSHIP,
+    box,
+    make_learner,
+    minibatch,
+    observations,
+    rollout,
+    scrambled,
+)
+
+LAYOUTS = {
+    "discrete": {"actions": Discrete(3)},
+    "continuous": {"actions": box(2)},
+    "hybrid": {"actions": HYBRID},
+    "tangled and masked": {"actions": TANGLED, "owners": TANGLED_OWNERSHIP, "masked": True},
+}
+every_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+
+
+def targets(seen, successors, settings=None, **outcome):
+    """The critic's targets for one copy, rewards of 1 and gamma 0.9, where a state's value is the number seen."""
+    learner = make_learner(observations=box(1), gamma=0.9, gae_lambda=1.0, **settings or {})
+    learner.agent.torso.forward = lambda state: (torch.zeros(len(state), 64), state)
+    learner.agent.value_head = torch.nn.Identity()
+    seen, successors = (torch.tensor(numbers, dtype=torch.float32)[:, None, None] for numbers in (seen, successors))
+    samples = learner.samples(*rollout(learner.agent, seen, 1.0, successors, **outcome))
+    return (samples.value + samples.advantage).tolist()
+
+
+@pytest.mark.parametrize(
+    ("terminated", "truncated", "expected"), [(False, True, 10), (True, False, 1), (True, True, 1)]
+)
+def test_a_target_bootstraps_from_the_final_observation_only_if_truncated(terminated, truncated, expected):
+    # The second row starts a new episode, worth 500, and the rollout ends before a state worth 20.
+    outcome = {"terminated": [[terminated], [False]], "truncated": [[truncated], [False]]}
+    assert targets([0, 500], [10, 20], **outcome) == pytest.approx([expected, 19])
+
+
+def test_within_an_episode_the_rewards_add_up():
+    assert targets([3, 7], [7, 20]) == pytest.approx([1 + 0.9 * 19, 19])
+
+
+@pytest.mark.parametrize(("by_duration", "expected"), [(False, 10), (True, 8.29)])
+def test_a_step_of_three_time_units(by_duration, expected):
+    assert targets([0], [10], {"discount_by_duration": by_duration}, duration=3.0) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize(("limit", "expected"), [({"reward_max": 0.25}, 0.25), ({"reward_min": 2.0}, 2)])
+def test_reward_clipping(limit, expected):
+    assert targets([0], [0], limit) == [expected]
+
+
+def test_copies_that_are_cut_at_different_times_each_get_their_own_successor():
+    learner = make_learner(gamma=1.0, gae_lambda=0.0)
+    seen, cut = torch.rand(6, 5, 4), np.random.default_rng(0).random((5, 5)) < 0.4
+    successors = torch.where(torch.tensor(cut)[:, :, None], torch.rand(5, 5, 4), seen[1:])
+    samples = learner.samples(*rollout(learner.agent, seen[:-1], 0.0, successors, truncated=cut))
+    assert_close(samples.value + samples.advantage, learner.agent.value(successors.flatten(0, 1)))
+
+
+def test_rewards_are_scaled_by_the_deviation_of_returns_that_span_rollouts_but_not_episodes():
+    learner, half = make_learner(num_envs=1), torch.full((2, 1), 0.5)
+    first = learner.scaled_rewards(torch.tensor([[4.0], [6.0]]), torch.tensor([[False], [False]]), half)
+    assert_close(first, torch.tensor([[2.0], [3.0]]))  # the returns are 4 and 8
+    second = learner.scaled_rewards(torch.tensor([[8.0], [0.0]]), torch.tensor([[True], [False]]), half)
+    assert_close(second, torch.tensor([[8 / math.sqrt(20)], [0.0]]))  # and then 12 and 0
+
+
+def test_scaled_rewards_are_limited():
+    reward = torch.zeros(500, 1)
+    reward[:2, 0] = torch.tensor([1.0, -1.0])
+    scaled = make_learner(num_envs=1).scaled_rewards(reward, torch.ones(500, 1, dtype=torch.bool), torch.ones(500, 1))
+    assert scaled[:3, 0].tolist() == [10, -10, 0]
+
+
+@every_layout
+def test_the_first_ratio_is_one_although_the_scaling_moved_during_the_rollout(layout):
+    learner = make_learner(**layout, observation_scaling="standardise")
+    agent, seen = scrambled(learner.agent), observations(learner.agent.task, 40).view(5, 8, -1)
+    seen[:, :, :4] += torch.arange(5.0)[:, None, None]
+    steps, states = rollout(agent, seen, 1.0, seen)
+    samples = learner.samples(steps, states)
+    assert not torch.allclose(states[0], agent.state(seen[0]), atol=0.5)
+    assert torch.equal(samples.state[:8], states[0])
+    assert samples.choice.dtype == torch.int64
+    assert not any(column.requires_grad for column in samples)
+    first, second = (learner.update(*samples)[0] for _ in range(2))
+    assert_close(first, torch.zeros_like(first))
+    assert second.abs().max() > 1e-3
+
+
+@every_layout
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_action_becomes_likelier_if_its_advantage_is_positive(layout, sign):
+    learner = make_learner(**layout, norm_adv=False, ent_coef=0.0, learning_rate=1e-4)
+    samples = minibatch(learner, 1, advantage=torch.tensor([float(sign)]))
+    learner.update(*samples)
+    assert sign * learner.update(*samples)[0].sum() > 0
+
+
+@every_layout
+def test_without_advantages_a_step_raises_the_entropy(layout):
+    learner = make_learner(**layout)
+    scrambled(learner.agent)
+    samples = minibatch(learner, advantage=torch.zeros(64))
+    before, after = (learner.update(*samples)[1]["losses/entropy"] for _ in range(2))
+    assert after > before
+
+
+@pytest.mark.parametrize(("weight", "widens"), [(None, True), (0.0, False)])
+def test_the_parameters_entropy_can_have_its_own_weight(weight, widens):
+    learner = make_learner(parameter_ent_coef=weight, initial_log_std=0.0)
+    learner.update(*minibatch(learner, advantage=torch.zeros(64)))
+    assert learner.agent.parameter_head.owned.log_std.any() == widens
+
+
+@pytest.mark.parametrize(("clip_vloss", "low", "high"), [(False, 0.0, 0.1), (True, 0.32, 0.4)])
+def test_the_critics_error_falls_as_far_as_clipping_lets_it(clip_vloss, low, high):
+    learner = make_learner(clip_vloss=clip_vloss)
+    samples = minibatch(learner, advantage=torch.ones(64))
+    first, *_, last = (learner.update(*samples)[1]["losses/value_loss"].item() for _ in range(20))
+    assert first == pytest.approx(0.5)
+    assert low - 1e-6 <= last < high  # 0.32 is half the square of the 0.8 that is left after a move of 0.2
+
+
+@pytest.mark.parametrize(("joint_ratio", "loss"), [(False, -(1.15 + 1.15)), (True, -1.2)])
+def test_a_joint_ratio_is_clipped_where_its_factors_are_not(joint_ratio, loss):
+    learner = make_learner(joint_ratio=joint_ratio, norm_adv=False)
+    samples = minibatch(learner, advantage=torch.ones(64))
+    _, losses = learner.update(*samples._replace(log_prob=samples.log_prob - math.log(1.15)))
+    assert losses["losses/policy_loss"].item() == pytest.approx(loss)
+
+
+def test_joint_and_separate_ratios_have_one_gradient_until_clipping_sets_in():
+    def gradients(joint_ratio):
+        learner = make_learner(joint_ratio=joint_ratio)
+        learner.update(*minibatch(learner))
+        return [weight.grad for weight in learner.weights]
+
+    assert_close(gradients(True), gradients(False))
+
+
+def test_the_gradient_norm_is_limited():
+    learner = make_learner(max_grad_norm=0.01)
+    learner.update(*minibatch(learner))
+    assert torch.cat([weight.grad.flatten() for weight in learner.weights]).norm().item() == pytest.approx(0.01, 1e-3)
+
+
+@pytest.mark.parametrize(("anneal_lr", "anneal_entropy"), [(True, False), (False, True)])
+def test_schedules(anneal_lr, anneal_entropy):
+    settings = {"learning_rate": 1.0, "ent_coef": 2.0, "parameter_ent_coef": 4.0}
+    learner = make_learner(anneal_lr=anneal_lr, anneal_entropy=anneal_entropy, **settings)
+    learner.anneal(0.5)
+    assert learner.anneal(0.25) == learner.optimiser.param_groups[0]["lr"] == (0.25 if anneal_lr else 1)
+    assert learner.entropy_weights.tolist() == ([0.5, 1] if anneal_entropy else [2, 4])
