@@ -1,7 +1,7 @@
 """PPO learns tiny tasks with known answers, in every action layout and observation form.
 
-The runs are short, so they start with less noise than the general preset. The loaded policy plays the user's own environment, which
-refuses any action that is outside its space or masked.
+The runs are short, so they start with less noise than the general preset. The loaded policy plays the user's own
+environment, which refuses any action that is outside its space or masked.
 """
 
 import gymnasium as gym
