@@ -3,7 +3,9 @@ import contextlib
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import MultiBinary
 
+from tests.tasks import LAYOUTS
 from tests.wrappers.training.toy import TOY, Args, train
 from wrappers import UsageError
 from wrappers.training import Replay, Run, evaluation, read_metrics
@@ -151,3 +153,16 @@ def test_training_each_validation_and_evaluation_have_their_own_episodes():
             run.finish(watcher())
     assert sum(map(bool, seen)) == 2 * (1 + 2 + 1)
     assert len(set().union(*seen)) == sum(map(len, seen))
+
+
+def test_joint_choices_need_only_fit_in_int64(monkeypatch):
+    seen = []
+    monkeypatch.setitem(LAYOUTS, "many", (MultiBinary(62), lambda action, cue: seen.append(action.tolist()) or 0))
+    with environments(1, env_id="tests.tasks:Cue-v0", env_kwargs={"layout": "many"}) as envs:
+        envs.step(np.array([2**61 + 1]), np.empty((1, 0)))
+        with pytest.raises(UsageError, match="A replay holds up to 16,777,216 joint choices"):
+            Replay(envs.task, 10, 1, torch.device("cpu"))
+    assert seen == [[1, *[0] * 60, 1]]
+    monkeypatch.setitem(LAYOUTS, "many", (MultiBinary(63), None))
+    with pytest.raises(UsageError, match="Offer fewer"):
+        read_task(Args(env_id="tests.tasks:Cue-v0", env_kwargs={"layout": "many"}))

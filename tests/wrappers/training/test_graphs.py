@@ -94,3 +94,20 @@ def test_a_run_moves_between_devices():
     toy.train(toy.Args(resume="run", cuda=False, total_timesteps=20))
     toy.train(toy.Args(resume="run", cuda=True, total_timesteps=30))
     assert load_run("run", toy.Args)[2]["optimiser"]["state"][0]["step"] == 15
+
+
+def test_adam_on_a_cpu_takes_exactly_torchs_steps():
+    def trained(build):
+        torch.manual_seed(0)
+        weights = [torch.nn.Parameter(torch.randn(3)) for _ in range(2)]
+        optimiser = build(weights, 0.1)
+        optimiser.param_groups[0]["eps"] = 0.01
+        for used in 1, 2, 2, 1, 2, 2:  # a parameter without a gradient must sit the step out
+            optimiser.zero_grad(set_to_none=used == 1)
+            sum(weight.square().sum() for weight in weights[:used]).backward()
+            optimiser.step()
+            set_learning_rate(optimiser, 0.05 * used)
+        return weights, optimiser.state_dict()["state"]
+
+    theirs = trained(lambda weights, rate: torch.optim.Adam(weights, rate, fused=True))
+    torch.testing.assert_close(trained(adam), theirs, atol=0, rtol=0)

@@ -105,3 +105,17 @@ def test_ranges(kind, good, bad, requirement):
         with pytest.raises(UsageError) as refusal:
             check_ranges(settings(value))
         assert str(refusal.value) == f"--some-value must be {requirement}, but is {value!r}."
+
+
+@pytest.mark.parametrize(
+    ("env_id", "expected"), [("Pong-v5", (1, 1, 1)), ("ALE/Qbert-v5", (1, 2, 2)), ("ALE/Pong-v5", (1, 2, 3))]
+)
+def test_a_more_specific_pattern_wins(env_id, expected, monkeypatch):
+    by_env = {
+        "ALE/Pong-v5": {"seed": 3},
+        "ALE/*": {"seed": 2, "num_envs": 2},
+        "*": {"seed": 1, "num_envs": 1, "num_threads": 1},
+    }
+    monkeypatch.setattr(Args, "presets", {"default": by_env})
+    args = Args(env_id=env_id)
+    assert (args.num_threads, args.num_envs, args.seed) == expected

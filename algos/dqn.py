@@ -1,0 +1,416 @@
+"""DQN: Q-learning with a neural network, a replay and a target network.
+
+The network gives each choice a value, and the agent takes the best one except when it explores. Each value is pulled
+towards the reward plus the value of the next state, as judged by a copy of the network that changes only now and then.
+
+Mnih et al., "Human-level control through deep reinforcement learning", Nature 518, 2015
+van Hasselt et al., "Deep Reinforcement Learning with Double Q-learning", AAAI 2016, https://arxiv.org/abs/1509.06461
+
+    python algos/dqn.py --env-id CartPole-v1
+
+`--preset paper` is plain DQN with published settings. The other presets are built for time to score: double Q-learning,
+targets that sum several rewards, and many copies of the environment. docs/dqn.md lists every departure.
+"""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wrappers import UsageError
+from wrappers.training import (
+    Batch,
+    BatchSize,
+    Count,
+    Finite,
+    Positive,
+    PositiveCount,
+    Range,
+    Replay,
+    Run,
+    RunArgs,
+    Scaler,
+    Share,
+    Task,
+    Width,
+    adam,
+    command_line,
+    graphed,
+    load_run,
+    set_learning_rate,
+)
+
+__all__ = ["Args", "load_policy", "load_q_values", "train"]
+
+# The defaults of Args are the general preset. The others list what they change, for the env ids that a key matches.
+# fmt: off
+ATARI = {
+    "hidden_size": 512, "hidden_layers": 1, "batch_size": 32, "buffer_size": 1_000_000, "train_frequency": 4,
+    "max_grad_norm": None, "eval_e": 0.05, "eval_frequency": 250_000, "validation_episodes": 10, "eval_episodes": 30,
+    "log_frequency": 10_000, "checkpoint_seconds": 3600.0,  # a checkpoint holds the replay's 7.6 GB
+}
+MINATAR = {"hidden_size": 128, "hidden_layers": 1, "max_grad_norm": None, "eval_frequency": 50_000}
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {
+        "ALE/*": ATARI | {  # CleanRL's schedule
+            "total_timesteps": 10_000_000, "num_envs": 8, "learning_rate": 1e-4, "learning_starts": 80_000,
+            "target_network_frequency": 1000, "end_e": 0.01, "exploration_fraction": 0.1,
+        },
+        "MinAtar/*": MINATAR,
+    },
+    "general": {},
+    "paper": {
+        "*": {"num_envs": 1, "double": False, "n_step": 1, "anneal_lr": False, "observation_scaling": "none"},
+        "CartPole-v1": {  # RL Baselines3 Zoo
+            "total_timesteps": 50_000, "hidden_size": 256, "learning_rate": 2.3e-3, "batch_size": 64,
+            "buffer_size": 100_000, "learning_starts": 1000, "train_frequency": 256, "gradient_steps": 128,
+            "target_network_frequency": 10, "end_e": 0.04, "exploration_fraction": 0.16, "max_grad_norm": 10.0,
+        },
+        "Acrobot-v1": {  # the same
+            "total_timesteps": 100_000, "hidden_size": 256, "learning_rate": 6.3e-4, "batch_size": 128,
+            "buffer_size": 50_000, "learning_starts": 0, "train_frequency": 4, "gradient_steps": 4,
+            "target_network_frequency": 250, "end_e": 0.1, "exploration_fraction": 0.12, "max_grad_norm": 10.0,
+        },
+        "MinAtar/*": MINATAR | {  # Young and Tian (2019)
+            "total_timesteps": 5_000_000, "optimiser": "rmsprop", "learning_rate": 2.5e-4, "batch_size": 32,
+            "buffer_size": 100_000, "learning_starts": 5000, "train_frequency": 1,
+            "target_network_frequency": 1000, "end_e": 0.1, "exploration_fraction": 0.02,
+        },
+        "ALE/*": ATARI | {  # Mnih et al., whose games had no sticky actions
+            "total_timesteps": 50_000_000, "env_kwargs": {"repeat_action_probability": 0.0},
+            "optimiser": "graves", "learning_rate": 2.5e-4, "loss_reduction": "sum", "learning_starts": 50_000,
+            "target_network_frequency": 10_000, "end_e": 0.1, "exploration_fraction": 0.02,
+        },
+    },
+}
+# fmt: on
+
+
+@dataclass(kw_only=True)
+class Args(RunArgs):
+    """Train DQN. The defaults shown are those of the given --env-id and --preset."""
+
+    algorithm = "dqn"
+    presets = PRESETS
+    takes_images = True
+
+    env_id: str = "CartPole-v1"
+    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
+    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
+    reward_min: Finite | None = None
+    """clip training rewards from below; evaluation uses the true ones"""
+    reward_max: Finite | None = None
+    """clip training rewards from above"""
+
+    hidden_size: Width = 64
+    """units in each dense layer"""
+    hidden_layers: Annotated[int, Range(0, 16)] = 2
+    """dense layers, after any convolutions"""
+    optimiser: Literal["adam", "rmsprop", "graves"] = "adam"
+    """rmsprop is centred, with ε outside the root as in MinAtar's paper; graves has it inside, as in DQN's"""
+    learning_rate: Positive = 2e-3
+    """the optimiser's rate"""
+    anneal_lr: bool = True
+    """lower the learning rate linearly to 0 over the second half of the run"""
+    loss_reduction: Literal["mean", "sum"] = "mean"
+    """how the batch's losses are combined, which matters to RMSprop's large ε"""
+    max_grad_norm: Positive | None = None
+    """limit of the gradient's norm"""
+
+    gamma: Share = 0.99
+    """discount for each env step"""
+    discount_by_duration: bool = False
+    """discount a step by gamma ** info["steps"] instead"""
+    n_step: Annotated[int, Range(1, 100)] = 3
+    """rewards summed before the target bootstraps"""
+    double: bool = True
+    """the online network picks the next choice, and the target network only values it"""
+    target_network_frequency: PositiveCount = 250
+    """env steps between copies to the target network"""
+    batch_size: BatchSize = 128
+    """transitions in each update"""
+    buffer_size: PositiveCount = 100_000
+    """transitions in the replay"""
+    learning_starts: Count = 1000
+    """env steps of uniform actions before the first update"""
+    train_frequency: PositiveCount = 8
+    """env steps between rounds of updates"""
+    gradient_steps: PositiveCount = 1
+    """updates in each round"""
+
+    start_e: Share = 1.0
+    """ε, the share of steps that take a uniform action, at step 0"""
+    end_e: Share = 0.05
+    """its final value"""
+    exploration_fraction: Share = 0.2
+    """share of the run over which it falls"""
+    eval_e: Share = 0.0
+    """ε in validation and evaluation; a little keeps an Atari game from stalling"""
+
+
+def check_settings(args: Args, task: Task) -> None:
+    """Refuse what no single flag's range rules out."""
+    if task.actions.num_parameters:
+        raise UsageError(
+            f"DQN needs discrete actions, but those of {args.env_id} have continuous parameters: "
+            f"{task.actions.space!s:.200}. Use ppo.py or ddpg.py, or cut them into steps with "
+            "wrappers.actions.GridAction."
+        )
+    if task.actions.num_choices > 65_536:
+        raise UsageError(
+            f"DQN has an output for each joint choice, and takes up to 65,536. {args.env_id} has "
+            f"{task.actions.num_choices:,}. Use ppo.py, which keeps independent choices apart."
+        )
+    if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
+        raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
+
+
+# Networks. B is the batch, S the observation size and K the number of choices.
+
+
+class QNetwork(nn.Module):
+    """Convolutions if the state is an image, then dense layers, then one value for each choice: [B, K]."""
+
+    def __init__(self, task: Task, args: Args) -> None:
+        super().__init__()
+        self.torso: nn.Sequential | None
+        self.torso, size = image_torso(*task.image_shape) if task.image_shape else (None, task.observation_size)
+        sizes = [size, *[args.hidden_size] * args.hidden_layers]
+        self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
+        self.output = nn.Linear(sizes[-1], task.actions.num_choices)
+        # All values start nearly equal and a little low, so that the first maxima are not just noise.
+        nn.init.uniform_(self.output.weight, -0.003, 0.003)
+        nn.init.constant_(self.output.bias, -0.2)
+
+    def forward(self, state: Tensor) -> Tensor:
+        x = state if self.torso is None else self.torso(state)
+        for layer in self.hidden:
+            x = layer.forward(x).relu_()  # calling a module costs as much as a small layer's product
+        return self.output.forward(x)
+
+
+def image_torso(channels: int, height: int, width: int) -> tuple[nn.Sequential, int]:
+    """Convolutions and how many features they give: Mnih et al.'s where the image is large enough, else MinAtar's."""
+    shapes = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(height, width) >= 36 else [(16, 3, 1)]
+    torso = nn.Sequential()
+    for filters, kernel, stride in shapes:
+        torso.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])
+        channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return torso.append(nn.Flatten()), channels * height * width
+
+
+class Agent(nn.Module):
+    """All that is needed to act."""
+
+    def __init__(self, task: Task, args: Args) -> None:
+        super().__init__()
+        self.task, self.q_network = task, QNetwork(task, args)
+        self.scale = None if task.image_shape or args.observation_scaling == "none" else Scaler(task.observation_size)
+        if self.scale and args.observation_scaling == "bounds":
+            self.scale.fit_bounds(*task.observation_bounds())
+
+    def state(self, observation: Tensor) -> Tensor:
+        """What the networks read of observations [B, S]."""
+        if self.task.image_shape:
+            return self.task.images(observation)
+        return self.scale(observation) if self.scale else observation
+
+    @torch.inference_mode()
+    def q_values(self, observation: Tensor) -> Tensor:
+        return only_allowed(self.q_network(self.state(observation)), self.task.allowed(observation))
+
+    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Greedy choices. They have no parameters."""
+        values = self.q_values(observation)
+        return values.argmax(dim=1), values[:, :0]
+
+
+def evaluation_policy(agent: Agent, args: Args) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """Greedy but for a share `eval_e` of uniform allowed choices, whose draws leave training's alone."""
+    generator = torch.Generator().manual_seed(args.seed)
+
+    def act(observation: Tensor) -> tuple[Tensor, Tensor]:
+        values = agent.q_values(observation)
+        draws = torch.rand(len(values), 1 + values.shape[1], generator=generator).to(values.device)
+        uniform = only_allowed(draws[:, 1:], agent.task.allowed(observation))
+        return torch.where(draws[:, :1] < args.eval_e, uniform, values).argmax(dim=1), values[:, :0]
+
+    return act if args.eval_e else agent.act
+
+
+# Losses and targets
+
+
+def only_allowed(values: Tensor, allowed: Tensor | None) -> Tensor:
+    return values if allowed is None else torch.where(allowed, values, -torch.inf)
+
+
+def n_step_return(sequence: list[Batch], gamma: float, by_duration: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The discounted rewards of consecutive transitions, the weight of the value after them, and its observation."""
+    discounts = [(1 - step.terminated) * (gamma**step.duration if by_duration else gamma) for step in sequence]
+    total, discount = sequence[-1].reward, discounts[-1]
+    for step, own_discount in zip(sequence[-2::-1], discounts[-2::-1], strict=True):
+        total = step.reward + own_discount * step.continues * total
+        discount = own_discount * torch.where(step.continues, discount, 1.0)
+    return total, discount, sequence[-1].next_observation  # a sequence that ends early repeats its last transition
+
+
+def next_value(picking: Tensor, target_values: Tensor, allowed: Tensor | None) -> Tensor:
+    """The target network's value of the allowed choice that `picking` rates highest. Both are [B, K]."""
+    return target_values.gather(1, only_allowed(picking, allowed).argmax(dim=1, keepdim=True)).squeeze(1)
+
+
+def clip_norm(gradients: list[Any], limit: float) -> None:
+    """As `clip_grad_norm_`, in fewer operations."""
+    flat = torch.cat([gradient.flatten() for gradient in gradients])
+    torch._foreach_mul_(gradients, flat.dot(flat).rsqrt_().mul_(limit).clamp_(max=1))
+
+
+def epsilon_at(args: Args, global_step: int) -> float:
+    decayed = min(global_step / max(args.exploration_fraction * args.total_timesteps, 1), 1)
+    return args.start_e + decayed * (args.end_e - args.start_e)
+
+
+class CentredRMSprop(torch.optim.Optimizer):
+    """Divides each gradient by its running deviation, with decay 0.95 and ε = 0.01.
+
+    Graves (2013) and DQN add ε inside the root. Torch adds it outside, which makes small gradients' steps far larger.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], learning_rate: float, epsilon_inside: bool) -> None:
+        parameters, self.epsilon_inside = list(parameters), epsilon_inside
+        super().__init__(parameters, {"lr": parameters[0].new_tensor(learning_rate)})  # a CUDA graph sees it change
+        for parameter in parameters:
+            self.state[parameter] = {"mean": torch.zeros_like(parameter), "square": torch.zeros_like(parameter)}
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for parameter in group["params"]:
+            gradient, state = parameter.grad, self.state[parameter]
+            mean, square = state["mean"].lerp_(gradient, 0.05), state["square"].lerp_(gradient.square(), 0.05)
+            variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)  # rounding can take it below
+            deviation = variance.add_(0.01).sqrt_() if self.epsilon_inside else variance.sqrt_().add_(0.01)
+            parameter.addcdiv_(gradient * group["lr"], deviation, value=-1)
+
+
+class Learner:
+    """The update, and what only it needs. It has fixed shapes and no host sync, so a CUDA graph can replay it."""
+
+    def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
+        self.args, self.agent = args, agent.to(device)
+        self.target_network = copy.deepcopy(agent.q_network).requires_grad_(False)
+        self.online: list[Tensor] = [*agent.q_network.parameters()]
+        self.targets: list[Tensor] = [*self.target_network.parameters()]
+        self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device)
+        self.optimiser = (
+            adam(agent.parameters(), args.learning_rate)
+            if args.optimiser == "adam"
+            else CentredRMSprop(agent.parameters(), args.learning_rate, epsilon_inside=args.optimiser == "graves")
+        )
+
+    @torch.no_grad()
+    def target(self, sequence: list[Batch]) -> Tensor:
+        """n rewards, then the target network's value of the best next choice."""
+        args, agent = self.args, self.agent
+        reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
+        state = agent.state(observation)
+        values = self.target_network(state)
+        picking = agent.q_network(state) if args.double else values
+        return reward + discount * next_value(picking, values, agent.task.allowed(observation))
+
+    def update(self) -> dict[str, Tensor]:
+        """One step on the Huber loss."""
+        args, agent = self.args, self.agent
+        sequence = self.replay.sample_sequence(args.batch_size, args.n_step)
+        values = agent.q_network(agent.state(sequence[0].observation)).gather(1, sequence[0].choice[:, None]).squeeze(1)
+        loss = F.huber_loss(values, self.target(sequence), reduction=args.loss_reduction)
+        self.optimiser.zero_grad()
+        loss.backward()
+        if args.max_grad_norm:
+            clip_norm([parameter.grad for parameter in self.online], args.max_grad_norm)
+        self.optimiser.step()
+        return {"losses/td_loss": loss.detach(), "losses/q_values": values.detach().mean()}
+
+    @torch.no_grad()
+    def copy_to_target(self) -> None:
+        torch._foreach_copy_(self.targets, self.online)
+
+
+def load_agent(run_dir: str | Path) -> Agent:
+    args, task, parts = load_run(run_dir, Args)
+    with torch.random.fork_rng(devices=[]):  # building networks draws numbers, and these are the caller's
+        agent = Agent(task, args)
+    agent.load_state_dict(parts["agent"])
+    return agent
+
+
+def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+    agent = load_agent(run_dir)
+    return agent.task.user_policy(agent.act)
+
+
+def load_q_values(run_dir: str | Path) -> Callable[..., np.ndarray]:
+    """The same, to the value of each joint choice, [K]. One that the mask forbids has −inf."""
+    agent = load_agent(run_dir)
+    return lambda observation, info=None: agent.q_values(agent.task.user_observation(observation, info))[0].numpy()
+
+
+def learn(run: Run, learner: Learner, args: Args) -> None:
+    agent, policy = learner.agent, evaluation_policy(learner.agent, args)
+    q_values, update = graphed(agent.q_values, run.device), graphed(learner.update, run.device)
+    random = np.random.default_rng([args.seed, run.global_step])
+    no_parameters = np.empty((args.num_envs, 0), np.float32)
+
+    while run.running():
+        epsilon = 1.0 if run.global_step < args.learning_starts else epsilon_at(args, run.global_step)
+        rate = args.learning_rate * (min(2 - 2 * run.global_step / args.total_timesteps, 1) if args.anneal_lr else 1)
+        set_learning_rate(learner.optimiser, rate)
+        run.log({"charts/epsilon": epsilon, "charts/learning_rate": rate})
+
+        observation = torch.as_tensor(run.envs.observation, device=run.device)
+        if agent.scale and args.observation_scaling == "standardise":
+            agent.scale.update(observation)
+        exploring = random.random(args.num_envs) < epsilon
+        count = np.count_nonzero(exploring)  # with few copies, only one kind of action is usually needed
+        choice = run.envs.random_actions()[0] if count else np.zeros(args.num_envs, np.int64)
+        if count < args.num_envs:
+            choice = np.where(exploring, choice, q_values(observation).cpu().numpy().argmax(axis=1))
+        step = run.step(choice, no_parameters)
+        if args.reward_min is not None or args.reward_max is not None:
+            step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
+        learner.replay.add(step)
+
+        for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):
+            run.updates += 1
+            run.log(update())
+        if run.passed(args.target_network_frequency):
+            learner.copy_to_target()
+        run.validate(policy)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Train, evaluate the final policy, and return the run's summary."""
+    with Run(args) as run:
+        check_settings(args, run.task)
+        agent = Agent(run.task, args)
+        learner = Learner(agent, args, run.device)
+        run.start(
+            agent=agent, target_network=learner.target_network, replay=learner.replay, optimiser=learner.optimiser
+        )
+        learn(run, learner, args)
+        return run.finish(evaluation_policy(agent, args))
+
+
+if __name__ == "__main__":
+    with command_line(Args) as args:
+        train(args)

@@ -1,0 +1,132 @@
+"""DQN's networks, targets, losses and optimisers, against values worked by hand."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from torch.testing import assert_close
+
+from algos.dqn import Args, CentredRMSprop, clip_norm, epsilon_at, evaluation_policy
+from tests.algos.dqn.support import fix_values, make_learner, transition
+from wrappers.training import set_learning_rate
+
+
+def with_values(online, target, **settings):
+    learner = make_learner(**settings)
+    fix_values(learner.agent.q_network, online)
+    fix_values(learner.target_network, target)
+    return learner
+
+
+@pytest.mark.parametrize(("double", "bootstrap"), [(True, 3), (False, 5)])
+def test_q1_the_target_network_always_supplies_the_value(double, bootstrap):
+    target = with_values([1, 2], [5, 3], double=double, gamma=0.5).target([transition(10)])
+    assert target.tolist() == [10 + 0.5 * bootstrap]
+    assert not target.requires_grad
+
+
+@pytest.mark.parametrize(("double", "mask", "bootstrap"), [(True, (1, 0), 5), (False, (0, 1), 3)])
+def test_a_target_ignores_what_the_next_mask_forbids(double, mask, bootstrap):
+    learner = with_values([1, 2], [5, 3], double=double, gamma=1.0, masked=True)
+    assert learner.target([transition(0, (0.0,) * 4 + mask)]).tolist() == [bootstrap]
+
+
+@pytest.mark.parametrize(
+    ("sequence", "by_duration", "expected"),
+    [
+        ([transition(1, continues=True), transition(2, continues=True), transition(4)], False, 1 + 1 + 1 + 8 / 8),
+        ([transition(1, continues=True), *[transition(2, terminated=True)] * 2], False, 1 + 1),
+        ([transition(1, continues=True), *[transition(2)] * 2], False, 1 + 1 + 8 / 4),  # truncated
+        ([transition(1, continues=True, duration=2.0), transition(4)], True, 1 + 4 / 4 + 8 / 8),
+    ],
+)
+def test_n_step_targets(sequence, by_duration, expected):
+    learner = with_values([0, 1], [0, 8], gamma=0.5, discount_by_duration=by_duration)
+    assert learner.target(sequence).tolist() == [expected]
+
+
+@pytest.mark.parametrize(("reduction", "count"), [("mean", 1), ("sum", 32)])
+@pytest.mark.parametrize(("values", "loss"), [([0.5, 3.5], 0.125), ([4, 0], 2.5)])
+def test_q2_a_batch_of_endings_has_the_huber_loss_of_its_rewards(values, loss, reduction, count):
+    learner = with_values(values, [9, 9], terminated=True, loss_reduction=reduction)  # the rewards are 1 and 3
+    assert learner.update()["losses/td_loss"].item() == count * loss
+    moved = learner.agent.q_network.output.bias - torch.tensor(values)
+    assert torch.equal(moved.sign(), (torch.tensor([1, 3]) - torch.tensor(values)).sign().float())
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 64])
+def test_q3_a_target_has_the_size_of_its_batch(batch_size):
+    learner = with_values([0, 1], [0, 8], gamma=0.5)
+    batch = learner.replay.sample(batch_size)
+    assert_close(learner.target([batch]), batch.reward + 4)
+
+
+def test_an_update_leaves_the_target_network_alone_until_it_is_copied():
+    learner = make_learner()
+    before = {name: value.clone() for name, value in learner.agent.q_network.state_dict().items()}
+    learner.update()
+    assert_close(learner.target_network.state_dict(), before, atol=0, rtol=0)
+    learner.copy_to_target()
+    assert_close(learner.target_network.state_dict(), learner.agent.q_network.state_dict(), atol=0, rtol=0)
+    assert not torch.equal(learner.target_network.output.weight, before["output.weight"])
+
+
+@pytest.mark.parametrize(("inside", "first_step"), [(True, 2.4994e-5), (False, 2.0526e-4)])
+def test_rmsprops_first_step(inside, first_step):
+    weight = torch.nn.Parameter(torch.zeros(1))
+    optimiser = CentredRMSprop([weight], 1.0, inside)
+    set_learning_rate(optimiser, 2.5e-4)
+    weight.grad = torch.tensor([0.01])
+    optimiser.step()
+    assert weight.item() == pytest.approx(-first_step, rel=1e-4)
+
+
+def test_with_epsilon_outside_it_is_torchs_rmsprop():
+    ours, theirs = (torch.nn.Parameter(torch.zeros(3)) for _ in range(2))
+    optimisers = CentredRMSprop([ours], 0.1, False), torch.optim.RMSprop([theirs], 0.1, 0.95, 0.01, centered=True)
+    for gradient in torch.randn(10, 3, generator=torch.Generator().manual_seed(0)):
+        ours.grad = theirs.grad = gradient
+        for optimiser in optimisers:
+            optimiser.step()
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("size", "limit", "after"), [(1, 1, 0.2), (1, 10, 1), (0, 1, 0)])
+def test_gradients_are_clipped_together(size, limit, after):
+    gradients = [size * torch.tensor([[3.0]]), size * torch.tensor([0, 4.0])]
+    clip_norm(gradients, limit)
+    assert_close(gradients, [after * torch.tensor([[3.0]]), after * torch.tensor([0, 4.0])])
+
+
+def test_epsilon_falls_linearly_and_then_holds():
+    args = Args(total_timesteps=1000, start_e=1.0, end_e=0.1, exploration_fraction=0.2)
+    assert [epsilon_at(args, step) for step in (0, 100, 200, 900)] == pytest.approx([1, 0.55, 0.1, 0.1])
+    assert epsilon_at(Args(end_e=0.0, exploration_fraction=0.0), 1) == 0
+
+
+@pytest.mark.parametrize(("epsilon", "shares"), [(0.0, [0, 1]), (0.5, [0.25, 0.75])])
+def test_evaluation_explores_only_if_asked_and_only_among_allowed_choices(epsilon, shares):
+    policy = evaluation_policy(with_values([1, 2], [0, 0], masked=True).agent, Args(eval_e=epsilon))
+    observation = torch.ones(2000, 6)
+    assert (policy(observation)[0].bincount() / 2000).tolist() == pytest.approx(shares, abs=0.03)
+    observation[:, -1] = 0
+    assert not policy(observation)[0].any()
+
+
+@pytest.mark.parametrize(
+    ("env_id", "space", "shapes"),
+    [
+        (
+            "ALE/Pong-v5",
+            Box(0, 255, (4, 84, 84), np.uint8),
+            [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136)],
+        ),
+        ("MinAtar/Breakout-v0", Box(0, 1, (10, 10, 4), bool), [(16, 4, 3, 3), (128, 1024)]),
+        ("CartPole-v1", Box(0, 1, (4,)), [(256, 4), (256, 256)]),
+    ],
+)
+def test_the_published_networks(env_id, space, shapes):
+    network = make_learner(space=space, env_id=env_id, preset="paper").agent.q_network
+    assert [tuple(weight.shape) for weight in network.parameters() if weight.ndim > 1][:-1] == shapes
+    assert 0.002 < network.output.weight.abs().max() <= 0.003
+    assert network.output.bias.tolist() == pytest.approx([-0.2, -0.2])
