@@ -106,7 +106,7 @@ class Args(RunArgs):
     observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
     """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
     scale_rewards: bool = True
-    """divide training rewards by the largest magnitude seen so far"""
+    """scale training rewards so that values are near 1 in size"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -419,9 +419,21 @@ def n_step_return(sequence: list[Batch], gamma: float, by_duration: bool) -> tup
     return total, discount, sequence[-1].next_observation  # a sequence that ends early repeats its last transition
 
 
+def reward_scale(magnitude: Tensor, non_zero: Tensor, episodes: Tensor, gamma: float) -> Tensor:
+    """One over a typical value, from the summed magnitude of all rewards, and counts of non-zero ones and of episodes.
+
+    A value adds up an episode's rewards, but at least one and at most 1 / (1 − gamma) of them. Scaling by the largest
+    reward instead would let one rare penalty shrink all the others to nothing.
+    """
+    return torch.where(non_zero > 0, episodes.clamp(min=1).clamp(non_zero * (1 - gamma), non_zero) / magnitude, 1.0)
+
+
 def inverted_gradient(gradient: Tensor, action: Tensor) -> Tensor:
     """Scale an ascent direction by the room left on its side of [-1, 1] (Hausknecht and Stone, 2016)."""
     return gradient * torch.where(gradient > 0, 1 - action, 1 + action) / 2
+
+
+# Updates and schedules
 
 
 class Learner(nn.Module):
@@ -433,10 +445,12 @@ class Learner(nn.Module):
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
         self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
         self.scale_change = Scaler(agent.task.observation_size)
-        self.reward_size = nn.Buffer(torch.zeros(()))
+        self.reward_totals = nn.Buffer(torch.zeros(3, dtype=torch.float64))  # the arguments of reward_scale
+        self.reward_scale = nn.Buffer(torch.ones(()))
         self.dynamics_error = nn.Buffer(torch.zeros(()))
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
+        # Warm-up data, and later data too unless vae_warm_up_share takes that from TD3's replay.
         self.vae_replay = Replay(agent.task, args.vae_buffer_size, args.num_envs, device)
         self.actor_optimiser = adam(agent.actor.parameters(), args.learning_rate)
         self.critic_optimiser = adam(agent.critics.parameters(), args.learning_rate)
@@ -444,14 +458,17 @@ class Learner(nn.Module):
         self.online: list[Tensor] = [*agent.actor.parameters(), *agent.critics.parameters()]
         self.targets: list[Tensor] = [*self.actor_target.parameters(), *self.critics_target.parameters()]
 
-    def observe(self, observation: Tensor, next_observation: Tensor, reward: Tensor) -> None:
+    def observe(self, step: Step) -> None:
         """Follow the scale of new transitions. The replays hold them unscaled."""
+        as_tensor = partial(torch.as_tensor, device=self.reward_scale.device)
         if self.args.observation_scaling == "standardise":
-            self.agent.scale.update(observation)
+            self.agent.scale.update(as_tensor(step.observation))
         if self.args.linear_dynamics:
-            self.scale_change.update(next_observation - observation)
+            self.scale_change.update(as_tensor(step.next_observation - step.observation))
         if self.args.scale_rewards:
-            self.reward_size.clamp_(min=reward.abs().max())
+            sums = np.sum([np.abs(step.reward), step.reward != 0, step.terminated | step.truncated], axis=1)
+            self.reward_totals += as_tensor(sums)
+            self.reward_scale.copy_(reward_scale(*self.reward_totals, gamma=self.args.gamma))
 
     def condition_and_change(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """What the VAE is given of a transition, and what its dynamics head should predict."""
@@ -467,7 +484,8 @@ class Learner(nn.Module):
         # On recent actions alone, the decoder forgets those that the policy has stopped taking.
         kept = round(size * self.args.vae_warm_up_share)
         warm_up, recent = self.vae_replay.sample(kept), self.replay.sample(size - kept)
-        return Batch(*map(torch.cat, zip(warm_up, recent._replace(extra=recent.extra[:, :0]), strict=True)))
+        recent = recent._replace(extra=recent.extra[:, :0])  # warm-up has no latent actions to line up with
+        return Batch(*(torch.cat(fields) for fields in zip(warm_up, recent, strict=True)))
 
     def update_representation(self, pretraining: bool) -> dict[str, Tensor]:
         """One step on the table and the VAE. No reinforcement-learning loss reaches them."""
@@ -508,7 +526,7 @@ class Learner(nn.Module):
         condition, change = self.condition_and_change(batch)
 
         row = condition[:, -agent.embed_dim :]
-        if agent.acts_by_row:
+        if agent.acts_by_row:  # the critics are asked about rows, so they must be trained there
             stale_e = torch.ones_like(batch.continues)[:, None]
         else:
             stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
@@ -532,8 +550,7 @@ class Learner(nn.Module):
         action = action.clamp(args.target_action_min, args.target_action_max)
         if agent.acts_by_row:
             action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
-        reward = reward / torch.where(self.reward_size > 0, self.reward_size, 1.0)
-        return reward + discount * self.critics_target(state, action).amin(dim=0)
+        return self.reward_scale * reward + discount * self.critics_target(state, action).amin(dim=0)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
         """One step on the critics, and if asked one on the actor and the target networks."""
@@ -580,6 +597,9 @@ def exploration_noise(args: Args, episodes: int, progress: float) -> float:
     return args.exploration_noise_start + min(decayed, 1) * (args.exploration_noise - args.exploration_noise_start)
 
 
+# Loading and training
+
+
 def load_policy(run_dir: str | Path) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
     args, task, parts = load_run(run_dir, Args)
@@ -592,8 +612,7 @@ def load_policy(run_dir: str | Path) -> Callable[..., Any]:
 def take_step(run: Run, learner: Learner, choice: np.ndarray, parameters: np.ndarray) -> Step:
     step = run.step(choice, parameters)
     step = step._replace(reward=np.clip(step.reward, learner.args.reward_min, learner.args.reward_max))
-    seen = step.observation, step.next_observation, step.reward
-    learner.observe(*(torch.as_tensor(values, dtype=torch.float32, device=run.device) for values in seen))
+    learner.observe(step)
     return step
 
 

@@ -102,6 +102,17 @@ class Cue(gym.Env):
         return self.show(self.cue), self.reward_scale * float(self.reward(action, self.cue)), True, False, {}
 
 
+class Cliff(Cue):
+    """The cue task, with a penalty of 1000 for a parameter at the very top of its range."""
+
+    def __init__(self):
+        super().__init__(layout="reversed")
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, -1000.0 if action[0][0] > 0.97 else reward, *rest
+
+
 class Market(gym.Env):
     """Dict actions, an offset, a changing mask and Dict observations near 1000, over three steps.
 
@@ -181,6 +192,6 @@ class Counter(gym.Env):
         return self.count, self.reward, False, False, {}
 
 
-for env in (Cue, Market, Detour):
+for env in (Cue, Cliff, Market, Detour):
     gym.register(f"{env.__name__}-v0", entry_point=env)
 gym.register("Counter-v0", entry_point=Counter, max_episode_steps=3, disable_env_checker=True)

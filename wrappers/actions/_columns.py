@@ -85,7 +85,7 @@ class Columns:
             raise UsageError(
                 f"The choices {sizes} make {self.count:,} joint choices, and the limit is {MAX_JOINT_CHOICES:,}. "
                 "Offer fewer, turn an ordered choice into an integer Box, or keep the choices independent "
-                "(CanonicalAction with joint=False, or FlatAction) and unmasked."
+                "(ppo.py, CanonicalAction with joint=False, or FlatAction) and unmasked."
             )
 
 

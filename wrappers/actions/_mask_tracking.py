@@ -55,7 +55,10 @@ class MaskTracker:
         from_method = mask is None and self._has_method
         # sb3-contrib never calls the method in a terminal state, so one written for it may fail there.
         if from_method and not terminated:
-            mask = self._env.get_wrapper_attr("action_masks")()
+            method = self._env.get_wrapper_attr("action_masks")
+            if not callable(method):
+                raise UsageError('action_masks must be a method. Make it one, or put the mask in info["action_mask"].')
+            mask = method()
         if mask is None and self.mask is None:
             return
         where = f" at {f'step {self._step}' if self._step else 'the reset'} of episode {self._episode}"

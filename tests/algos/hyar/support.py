@@ -23,7 +23,7 @@ BRIEF = {
 }
 
 
-def make_learner(device="cpu", masked=False, **settings):
+def make_learner(device="cpu", masked=False, observed=False, **settings):
     torch.manual_seed(0)
     args = Args(**{"env_id": "any", "num_envs": 512, "buffer_size": 512, "vae_buffer_size": 512, **settings})
     task = Task(Box(-1, 1, (READINGS,)), ActionLayout(ACTIONS), masked)
@@ -38,6 +38,8 @@ def make_learner(device="cpu", masked=False, **settings):
     step = Step(observation, choice, parameters, random.random(count), next_observation, ended, ended, np.ones(count))
     learner.replay.add(step, extra=random.uniform(-1, 1, (count, learner.agent.action_size)))
     learner.vae_replay.add(step)
+    if observed:
+        learner.observe(step)
     return learner
 
 

@@ -30,7 +30,13 @@ def learned_return(folder, env_id, env_kwargs=None, **settings):
 
 @pytest.mark.parametrize(("layout", "observation"), list(zip(LAYOUTS, 2 * [*OBSERVATIONS], strict=False)))
 def test_it_answers_a_cue(layout, observation, tmp_path):
-    assert learned_return(tmp_path, "Cue-v0", {"layout": layout, "observation": observation}) > 0.85
+    steps = 16_000 if layout in ("two_choices", "multi_binary") else 8000  # these have 16 and 8 choices
+    env_kwargs = {"layout": layout, "observation": observation}
+    assert learned_return(tmp_path, "Cue-v0", env_kwargs, total_timesteps=steps) > 0.85
+
+
+def test_a_rare_huge_penalty_does_not_drown_the_other_rewards(tmp_path):
+    assert learned_return(tmp_path, "Cliff-v0", total_timesteps=16_000) > 0.85
 
 
 def test_it_uses_declared_ownership_with_rewards_in_the_thousands(tmp_path):

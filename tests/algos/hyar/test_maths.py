@@ -33,6 +33,21 @@ def test_the_range_is_never_empty(values, percentage, expected):
     assert (middle.item(), half.item()) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("magnitude", "non_zero", "episodes", "typical_value"),
+    [
+        pytest.param(60, 30, 10, 6, id="three rewards of 2 an episode"),
+        pytest.param(100, 2, 500, 50, id="a rare reward of 50"),
+        pytest.param(2000, 1000, 0, 20, id="endless rewards of 2, at gamma 0.9"),
+        pytest.param(1999, 1000, 1000, 1.999, id="one penalty of 1000 among rewards of 1"),
+        pytest.param(0, 0, 7, 1, id="no reward yet"),
+    ],
+)
+def test_reward_scale(magnitude, non_zero, episodes, typical_value):
+    totals = tensor([magnitude, non_zero, episodes], dtype=torch.float64)
+    assert hyar.reward_scale(*totals, gamma=0.9).item() == pytest.approx(1 / typical_value)
+
+
 def test_inverted_gradient_scales_by_the_room_left():
     result = hyar.inverted_gradient(tensor([2.0, -2.0, 2.0, -2.0]), tensor([0.5, 0.5, 1.0, 1.0]))
     assert result.tolist() == [0.5, -1.5, 0.0, -2.0]

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, tensor
@@ -9,6 +10,7 @@ from torch.testing import assert_close
 
 from algos.hyar import TwinCritics
 from tests.algos.hyar.support import READINGS, make_learner
+from wrappers.training import Step
 
 
 class Critics(nn.Module):
@@ -204,17 +206,16 @@ def test_later_vae_batches_keep_their_share_of_warm_up_data():
 
 
 def test_pretraining_learns_to_reconstruct_parameters_and_predict_changes():
-    learner = make_learner(vae_learning_rate=3e-3)
-    batch = learner.vae_replay.sample(512)
-    learner.observe(batch.observation, batch.next_observation, batch.reward)
+    learner = make_learner(vae_learning_rate=3e-3, observed=True)
     first, *_, last = (learner.update_representation(pretraining=True) for _ in range(200))
     for loss in "losses/reconstruction_loss", "losses/dynamics_loss":
         assert last[loss] < 0.1 * first[loss]
 
 
-def test_rewards_are_divided_by_the_largest_seen():
-    learner = make_learner(gamma=0.0)
+def test_targets_use_rewards_scaled_by_all_seen_so_far():
+    learner = make_learner(gamma=0.0)  # so that a value is one reward
+    for rewards in [2.0, -9.0, 0.0], [4.0]:
+        zeros, ended = np.zeros((len(rewards), READINGS)), np.zeros(len(rewards), bool)
+        learner.observe(Step(zeros, None, None, np.array(rewards), zeros, ended, ended, None))
     (batch,) = learner.replay.sample_sequence(8, 1)
-    for rewards in [2.0, -8.0], [4.0]:
-        learner.observe(batch.observation, batch.next_observation, tensor(rewards))
-    assert_close(learner.target([batch]), batch.reward / 8)
+    assert_close(learner.target([batch]), batch.reward / 5)

@@ -194,3 +194,10 @@ def test_a_vector_adapter_asks_for_help_with_masks_it_cannot_read(mask, source):
 def test_a_vector_adapter_refuses_infos_in_a_list():
     with pytest.raises(UsageError, match="DictInfoToList after it"):
         VectorFlatAction(gym.wrappers.vector.DictInfoToList(sync(Recorder(Discrete(2))))).reset()
+
+
+def test_action_masks_as_an_array_is_refused_with_the_cure():
+    env = gym.make("CartPole-v1")
+    env.unwrapped.action_masks = np.ones(2, bool)
+    with pytest.raises(UsageError, match="action_masks must be a method"):
+        ActionMaskInfo(env).reset(seed=0)
