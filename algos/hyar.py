@@ -445,7 +445,7 @@ class Learner(nn.Module):
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
         self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
         self.scale_change = Scaler(agent.task.observation_size)
-        self.reward_totals = nn.Buffer(torch.zeros(3, dtype=torch.float64))  # the arguments of reward_scale
+        self.reward_totals = nn.Buffer(torch.zeros(3, dtype=torch.float64))
         self.reward_scale = nn.Buffer(torch.ones(()))
         self.dynamics_error = nn.Buffer(torch.zeros(()))
         self.to(device)
@@ -467,8 +467,8 @@ class Learner(nn.Module):
             self.scale_change.update(as_tensor(step.next_observation - step.observation))
         if self.args.scale_rewards:
             sums = np.sum([np.abs(step.reward), step.reward != 0, step.terminated | step.truncated], axis=1)
-            self.reward_totals += as_tensor(sums)
-            self.reward_scale.copy_(reward_scale(*self.reward_totals, gamma=self.args.gamma))
+            magnitude, non_zero, episodes = self.reward_totals.add_(as_tensor(sums))
+            self.reward_scale.copy_(reward_scale(magnitude, non_zero, episodes, self.args.gamma))
 
     def condition_and_change(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """What the VAE is given of a transition, and what its dynamics head should predict."""
