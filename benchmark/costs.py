@@ -5,21 +5,16 @@
 Times are CPU time on one thread. Hard Move runs with 16 and 1024 choices take turns, and each figure is a median.
 """
 
-import contextlib
-import io
 import resource
 import statistics
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 from unittest import mock
 
 import tyro
 
 from algos import hyar
+from benchmark.timing import timed, train_quietly
 from wrappers.actions import VectorCanonicalAction
 from wrappers.training import Run
 
@@ -32,31 +27,11 @@ class Args:
     """Runs behind each figure."""
 
 
-@contextlib.contextmanager
-def timed(owner: Any, name: str) -> Iterator[list[float]]:
-    """Collect the CPU time of each call to a function while it is in real use."""
-    times: list[float] = []
-    function: Callable[..., Any] = getattr(owner, name)
-
-    def with_timer(*args: Any, **kwargs: Any) -> Any:
-        began = time.process_time()
-        result = function(*args, **kwargs)
-        times.append(time.process_time() - began)
-        return result
-
-    with mock.patch.object(owner, name, with_timer):
-        yield times
-
-
-def train_quietly(**settings: Any) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        return hyar.train(hyar.Args(run_dir=folder, cuda=False, eval_frequency=0, eval_episodes=1, **settings))
-
-
 def hard_move_costs(n_actuators: int, steps: int) -> tuple[float, float, float]:
     """Steps a second after warm-up, the adapter's microseconds a vector step, and its percentage of that time."""
     with timed(hyar, "learn") as learning, timed(VectorCanonicalAction, "actions") as adapting:
         summary = train_quietly(
+            hyar,
             env_id="HardMove-v0",
             env_kwargs={"n_actuators": n_actuators},
             total_timesteps=steps,
@@ -78,7 +53,7 @@ def memory_by_step(steps: int) -> dict[int, float]:
         return running(run)
 
     with mock.patch.object(Run, "running", watched):
-        train_quietly(env_id="Platform-v0", total_timesteps=steps, buffer_size=steps // 4, stop_return=None)
+        train_quietly(hyar, env_id="Platform-v0", total_timesteps=steps, buffer_size=steps // 4)
     return peaks
 
 
