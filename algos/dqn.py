@@ -53,21 +53,32 @@ __all__ = ["Args", "load_policy", "load_q_values", "train"]
 # fmt: off
 ATARI = {
     "hidden_size": 512, "hidden_layers": 1, "batch_size": 32, "buffer_size": 1_000_000, "train_frequency": 4,
-    "max_grad_norm": None, "eval_e": 0.05, "eval_frequency": 250_000, "validation_episodes": 10, "eval_episodes": 30,
+    "kappa": 1.0, "eval_e": 0.05, "eval_frequency": 250_000, "validation_episodes": 10, "eval_episodes": 30,
     "log_frequency": 10_000, "checkpoint_seconds": 3600.0,  # a checkpoint holds the replay's 7.6 GB
 }
-MINATAR = {"hidden_size": 128, "hidden_layers": 1, "max_grad_norm": None, "eval_frequency": 50_000}
+MINATAR = {"hidden_size": 128, "hidden_layers": 1, "kappa": 1.0, "eval_frequency": 50_000}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
+        "CartPole-v1": {
+            "n_step": 5, "train_frequency": 16, "exploration_fraction": 0.1,
+            "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
+        },
         "ALE/*": ATARI | {  # CleanRL's schedule
             "total_timesteps": 10_000_000, "num_envs": 8, "learning_rate": 1e-4, "learning_starts": 80_000,
             "target_network_frequency": 1000, "end_e": 0.01, "exploration_fraction": 0.1,
         },
-        "MinAtar/*": MINATAR,
+        "MinAtar/*": MINATAR | {
+            "total_timesteps": 1_000_000, "num_envs": 40, "learning_rate": 1e-3, "batch_size": 64,
+            "buffer_size": 200_000, "learning_starts": 5000, "train_frequency": 20,
+            "target_network_frequency": 2000, "end_e": 0.02, "exploration_fraction": 0.1, "log_frequency": 10_000,
+        },
     },
     "general": {},
     "paper": {
-        "*": {"num_envs": 1, "double": False, "n_step": 1, "anneal_lr": False, "observation_scaling": "none"},
+        "*": {
+            "num_envs": 1, "double": False, "n_step": 1, "kappa": 1.0, "anneal_lr": False,
+            "observation_scaling": "none",
+        },
         "CartPole-v1": {  # RL Baselines3 Zoo
             "total_timesteps": 50_000, "hidden_size": 256, "learning_rate": 2.3e-3, "batch_size": 64,
             "buffer_size": 100_000, "learning_starts": 1000, "train_frequency": 256, "gradient_steps": 128,
@@ -120,6 +131,8 @@ class Args(RunArgs):
     """the optimiser's rate"""
     anneal_lr: bool = True
     """lower the learning rate linearly to 0 over the second half of the run"""
+    kappa: Positive = 100.0
+    """the Huber threshold: errors up to this size are squared, and larger ones count linearly"""
     loss_reduction: Literal["mean", "sum"] = "mean"
     """how the batch's losses are combined, which matters to RMSprop's large ε"""
     max_grad_norm: Positive | None = None
@@ -133,7 +146,7 @@ class Args(RunArgs):
     """rewards summed before the target bootstraps"""
     double: bool = True
     """the online network picks the next choice, and the target network only values it"""
-    target_network_frequency: PositiveCount = 250
+    target_network_frequency: PositiveCount = 500
     """env steps between copies to the target network"""
     batch_size: BatchSize = 128
     """transitions in each update"""
@@ -332,7 +345,7 @@ class Learner:
         args, agent = self.args, self.agent
         sequence = self.replay.sample_sequence(args.batch_size, args.n_step)
         values = agent.q_network(agent.state(sequence[0].observation)).gather(1, sequence[0].choice[:, None]).squeeze(1)
-        loss = F.huber_loss(values, self.target(sequence), reduction=args.loss_reduction)
+        loss = F.huber_loss(values, self.target(sequence), reduction=args.loss_reduction, delta=args.kappa)
         self.optimiser.zero_grad()
         loss.backward()
         if args.max_grad_norm:

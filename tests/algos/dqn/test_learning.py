@@ -8,6 +8,7 @@ from algos.dqn import load_policy, load_q_values
 from tests.algos.dqn.support import ANSWERS, FORMS, MODULE, run_briefly
 
 QUICK = {"total_timesteps": 640, "batch_size": 32, "learning_rate": 0.01, "hidden_size": 16, "eval_episodes": 20}
+QUICK |= {"train_frequency": 8, "target_network_frequency": 100}
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,11 @@ def test_n_step_targets(sequence, by_duration, expected):
 
 
 @pytest.mark.parametrize(("reduction", "count"), [("mean", 1), ("sum", 32)])
-@pytest.mark.parametrize(("values", "loss"), [([0.5, 3.5], 0.125), ([4, 0], 2.5)])
-def test_q2_a_batch_of_endings_has_the_huber_loss_of_its_rewards(values, loss, reduction, count):
-    learner = with_values(values, [9, 9], terminated=True, loss_reduction=reduction)  # the rewards are 1 and 3
+@pytest.mark.parametrize(("values", "kappa", "loss"), [([0.5, 3.5], 1, 0.125), ([4, 0], 1, 2.5), ([4, 0], 2, 4)])
+def test_q2_a_batch_of_endings_has_the_huber_loss_of_its_rewards(values, kappa, loss, reduction, count):
+    learner = with_values(
+        values, [9, 9], terminated=True, kappa=kappa, loss_reduction=reduction
+    )  # the rewards are 1 and 3
     assert learner.update()["losses/td_loss"].item() == count * loss
     moved = learner.agent.q_network.output.bias - torch.tensor(values)
     assert torch.equal(moved.sign(), (torch.tensor([1, 3]) - torch.tensor(values)).sign().float())

@@ -50,7 +50,8 @@ def test_the_paper_preset_has_the_published_settings(env_id, published):
         *(args.learning_starts, args.gradient_steps, args.train_frequency, args.target_network_frequency),
         *(args.end_e, args.exploration_fraction * args.total_timesteps, args.eval_e),
     )
-    assert (args.double, args.n_step, args.num_envs, args.anneal_lr, args.gamma) == (False, 1, 1, False, 0.99)
+    assert (args.double, args.anneal_lr, args.gamma) == (False, False, 0.99)
+    assert args.n_step == args.num_envs == args.kappa == 1
 
 
 @pytest.mark.parametrize(
