@@ -74,6 +74,11 @@ PAPER_GOAL = {
     "total_timesteps": 321_000, "observation_scaling": "bounds", "pretrain_episodes": 20_000,
     "vae_buffer_size": 2_000_000,
 }
+GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
+    "total_timesteps": 900_000, "num_envs": 256, "train_frequency": 128, "reward_min": 0.0, "n_step": 3,
+    "pretrain_steps": 30_000, "noise_decay_share": 0.2, "buffer_size": 300_000,
+    "eval_frequency": 60_000, "validation_episodes": 200, "eval_episodes": 1000,
+}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "Platform-v0": {
@@ -81,6 +86,13 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "gamma": 0.95, "exploration_noise": 0.3, "noise_decay_share": 0.2, "latent_dim": 1,
             "pretrain_steps": 17_000, "eval_episodes": 1000,
             "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
+        },
+        "Goal-v0": GOAL,
+        "HardGoal-v0": GOAL,
+        "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
+            "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
+            "gamma": 0.95, "pretrain_steps": 20_000,
+            "eval_frequency": 40_000, "validation_episodes": 200, "eval_episodes": 1000,
         },
     },
     "general": {},
