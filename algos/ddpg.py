@@ -13,8 +13,8 @@ https://arxiv.org/abs/1511.04143
     python algos/ddpg.py --env-id Pendulum-v1
     python algos/ddpg.py --env-id Pendulum-v1 --no-twin-critics --policy-noise 0 --policy-frequency 1  # plain DDPG
 
-`--preset paper` has the published settings. The other presets are built for time to score. docs/ddpg.md lists every
-departure.
+`--preset paper` has the published settings. The other presets are built for time to score, and Platform's adds an idea:
+the critic ranks the choices with the highest scores. docs/ddpg.md lists every departure.
 """
 
 import copy
@@ -70,10 +70,13 @@ PAPER_PA_TD3 = {  # the baseline of Li et al., arXiv 2109.05490
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
+        "Pendulum-v1": {"total_timesteps": 30_000, "gamma": 0.98, "eval_episodes": 200},
+        "InvertedPendulum-v5": {"eval_frequency": 3000, "validation_episodes": 32, "stop_return": 1000.0},
         "Platform-v0": {
             "total_timesteps": 300_000, "num_envs": 64, "train_frequency": 32, "observation_scaling": "bounds",
-            "gamma": 0.95, "learning_starts": 5000, "eval_episodes": 1000,
-            "eval_frequency": 8000, "validation_episodes": 500, "stop_return": 0.995,
+            "gamma": 0.95, "tau": 0.1, "learning_starts": 5000, "policy_noise": 0.1, "candidate_choices": 3,
+            "exploration_noise": 0.4, "random_choice_share": 0.2, "eval_episodes": 1000,
+            "eval_frequency": 6000, "validation_episodes": 500, "stop_return": 0.995,
         },
     },
     "general": {},
@@ -155,6 +158,8 @@ class Args(RunArgs):
     """leave out the actor's tanh, so that only inverted gradients hold it within bounds, as in PA-DDPG"""
     max_grad_norm: Positive | None = None
     """limit of the actor's gradient norm"""
+    candidate_choices: Annotated[int, Range(1, 1024)] = 1
+    """highest scores among which the critic picks; 1 takes the highest, as PA-DDPG and PA-TD3 do"""
 
     exploration_noise: NonNegative = 0.2
     """deviation of the Gaussian noise on actions, as a share of each dimension's half-range"""
@@ -168,8 +173,6 @@ class Args(RunArgs):
     """episodes over which both fall; None to go by --noise-decay-share"""
     noise_decay_share: PositiveShare = 0.4
     """share of the run's steps over which both fall"""
-    noise_ladder: bool = False
-    """scale the noise from 0 in the first copy of the environment to 3 in the last"""
 
 
 def check_settings(args: Args, task: Task) -> None:
@@ -189,6 +192,9 @@ def check_settings(args: Args, task: Task) -> None:
 
 OUTPUT_WEIGHT = 0.003  # output layers start this small, so that first actions and values are near 0
 
+Critic = Callable[[Tensor, Tensor], Tensor]
+Executed = tuple[Tensor, Tensor, Tensor]  # choices, their parameters, and the actions that the replay keeps
+
 
 class Critics(nn.Module):
     """One or two Q-networks with stacked weights, so that each layer of both is one batched product."""
@@ -199,22 +205,22 @@ class Critics(nn.Module):
         def stacked(limit: float, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(count, *shape).uniform_(-limit, limit))
 
-        self.weight1, self.bias1 = stacked(inputs**-0.5, inputs, first), stacked(inputs**-0.5, 1, first)
-        self.weight2, self.bias2 = stacked(first**-0.5, first, second), stacked(first**-0.5, 1, second)
-        self.weight3, self.bias3 = stacked(OUTPUT_WEIGHT, second, 1), stacked(OUTPUT_WEIGHT, 1, 1)
+        self.weight1, self.bias1 = stacked(inputs**-0.5, first, inputs), stacked(inputs**-0.5, first, 1)
+        self.weight2, self.bias2 = stacked(first**-0.5, second, first), stacked(first**-0.5, second, 1)
+        self.weight3, self.bias3 = stacked(OUTPUT_WEIGHT, 1, second), stacked(OUTPUT_WEIGHT, 1, 1)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        """Every network's values, [1 or 2, B]."""
-        x = torch.cat([state, action], dim=1).expand(len(self.weight1), -1, -1)
-        x = torch.baddbmm(self.bias1, x, self.weight1).relu_()
-        x = torch.baddbmm(self.bias2, x, self.weight2).relu_()
-        return torch.baddbmm(self.bias3, x, self.weight3).squeeze(2)
+        """Every network's values, [1 or 2, B]. Inside, the batch is the last axis, which a CPU multiplies faster."""
+        x = torch.cat([state, action], dim=1).T.expand(len(self.weight1), -1, -1)
+        x = torch.baddbmm(self.bias1, self.weight1, x).relu_()
+        x = torch.baddbmm(self.bias2, self.weight2, x).relu_()
+        return torch.baddbmm(self.bias3, self.weight3, x).squeeze(1)
 
     def first(self, state: Tensor, action: Tensor) -> Tensor:
         """The first network's values, [B]."""
-        x = torch.addmm(self.bias1[0], torch.cat([state, action], dim=1), self.weight1[0]).relu_()
-        x = torch.addmm(self.bias2[0], x, self.weight2[0]).relu_()
-        return torch.addmm(self.bias3[0], x, self.weight3[0]).squeeze(1)
+        x = torch.addmm(self.bias1[0], self.weight1[0], torch.cat([state, action], dim=1).T).relu_()
+        x = torch.addmm(self.bias2[0], self.weight2[0], x).relu_()
+        return torch.addmm(self.bias3[0], self.weight3[0], x).squeeze(0)
 
 
 class Agent(nn.Module):
@@ -228,6 +234,7 @@ class Agent(nn.Module):
         self.task, layout = task, task.actions
         self.num_scores = layout.num_choices if layout.num_choices > 1 else 0
         self.action_size = self.num_scores + layout.num_slots
+        self.num_candidates = min(args.candidate_choices, layout.num_choices)
         self.slots = nn.Buffer(torch.tensor(layout.slots), persistent=False)  # [K, P], -1 where unused
 
         self.scale = Scaler(task.observation_size)
@@ -242,42 +249,70 @@ class Agent(nn.Module):
             *(nn.Linear(first, second), nn.ReLU(inplace=True)),
             *(output, nn.Identity() if args.linear_actor else nn.Tanh()),
         )
+        self.critics = Critics(2 if args.twin_critics else 1, task.observation_size + self.action_size, first, second)
 
     def mask(self, action: Tensor, observation: Tensor, floor: float = -1.0) -> Tensor:
-        """Put the scores of forbidden choices at the bottom. The critics only ever see actions in this form."""
+        """Put the scores of forbidden choices at the bottom, so that no critic is asked what those are worth."""
         allowed = self.task.allowed(observation)
         if allowed is None or not self.num_scores:
             return action
         return torch.where(F.pad(allowed, (0, self.action_size - self.num_scores), value=True), action, floor)
 
-    def decode(self, action: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
-        """The allowed choice with the highest score [B], and its own parameters [B, P], with 0 in unused slots."""
-        if not self.num_scores:
-            return action.new_zeros(len(action), dtype=torch.int64), action
+    def best_choices(self, action: Tensor, observation: Tensor, count: int) -> Tensor:
+        """The allowed choices with the highest scores, [B, count]. If too few are allowed, the best one repeats."""
         # An allowed score can be -1 too, and must not tie with a forbidden one.
-        choice = self.mask(action, observation, -torch.inf)[:, : self.num_scores].argmax(dim=1)
+        scores, choices = self.mask(action, observation, -torch.inf)[:, : self.num_scores].topk(count, dim=1)
+        return torch.where(scores.isinf(), choices[:, :1], choices)
+
+    def isolate(self, action: Tensor, choice: Tensor) -> Tensor:
+        """Only what would be executed: a score of 1 for the choice, its own parameters, and 0 elsewhere."""
+        slots, score = self.slots.index_select(0, choice), choice[:, None]
+        columns = torch.cat([score, torch.where(slots >= 0, self.num_scores + slots, score)], dim=1)
+        kept = torch.zeros_like(action).scatter_(1, columns, 1.0)
+        return kept * F.pad(action[:, self.num_scores :], (self.num_scores, 0), value=1.0)
+
+    def rank(self, critic: Critic, state: Tensor, action: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """The candidate choices [B, m], and `critic`'s value of each one in isolation, [..., B, m]."""
+        count = self.num_candidates
+        choices = self.best_choices(action.detach(), observation, count)
+        candidates = self.isolate(action.repeat_interleave(count, dim=0), choices.flatten())
+        return choices, critic(state.repeat_interleave(count, dim=0), candidates).unflatten(-1, (-1, count))
+
+    def execute(self, action: Tensor, observation: Tensor, random_share: Tensor | None = None) -> Executed:
+        """An action's choice [B], that choice's parameters [B, P], and the action as the critics are to see it."""
+        if not self.num_scores:
+            return action.new_zeros(len(action), dtype=torch.int64), action, action
+        if random_share is not None:
+            at_random, scores = torch.rand_like(action[:, :1]) < random_share, action[:, : self.num_scores]
+            scores.copy_(torch.where(at_random, torch.rand_like(scores), scores))
+        if self.num_candidates == 1:
+            choice = self.best_choices(action, observation, 1).squeeze(1)
+            action = self.mask(action, observation)
+        else:
+            choices, values = self.rank(self.critics.first, self.scale(observation), action, observation)
+            pick = values.argmax(dim=1, keepdim=True)
+            if random_share is not None:
+                pick = torch.where(at_random, 0, pick)  # the highest of the redrawn scores, not the critic's pick
+            choice = choices.gather(1, pick).squeeze(1)
+            action = self.isolate(action, choice)
         slots = self.slots.index_select(0, choice)
-        return choice, action.gather(1, self.num_scores + slots) * (slots >= 0)
+        return choice, action.gather(1, self.num_scores + slots) * (slots >= 0), action
 
     @torch.no_grad()
     def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         """Choices and parameters without exploration."""
-        return self.decode(self.actor(self.scale(observation)), observation)
+        return self.execute(self.actor(self.scale(observation)), observation)[:2]
 
     @torch.no_grad()
-    def explore(self, observation: Tensor, noise: Tensor, random_share: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Choices, parameters and the actions behind them, with noise of deviation `noise` [B, 1]."""
+    def explore(self, observation: Tensor, noise: Tensor, random_share: Tensor) -> Executed:
+        """Act with noise of deviation `noise`, and make a uniform choice in a share of the rows."""
         action = self.actor(self.scale(observation))
-        action = action.addcmul_(noise, torch.randn_like(action)).clamp_(-1, 1)
-        if self.num_scores:
-            scores = action[:, : self.num_scores]
-            scores.copy_(torch.where(torch.rand_like(noise) < random_share, torch.rand_like(scores), scores))
-        return *self.decode(action, observation), self.mask(action, observation)
+        return self.execute(action.addcmul_(noise, torch.randn_like(action)).clamp_(-1, 1), observation, random_share)
 
-    def act_at_random(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The same for uniform actions. The highest of uniform scores is a uniform choice."""
+    @torch.no_grad()
+    def act_at_random(self, observation: Tensor) -> Executed:
         action = observation.new_empty(len(observation), self.action_size).uniform_(-1, 1)
-        return *self.decode(action, observation), self.mask(action, observation)
+        return self.execute(action, observation, action.new_ones(()))
 
 
 # Losses and targets
@@ -314,16 +349,14 @@ class Learner(nn.Module):
     def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
         super().__init__()
         self.args, self.agent = args, agent
-        widths = args.hidden_size, args.second_hidden_size or args.hidden_size
-        self.critics = Critics(2 if args.twin_critics else 1, agent.task.observation_size + agent.action_size, *widths)
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
-        self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
+        self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
         self.reward_size = nn.Buffer(torch.zeros(()))
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
         self.actor_optimiser = adam(agent.actor.parameters(), args.actor_learning_rate or args.learning_rate)
-        self.critic_optimiser = adam(self.critics.parameters(), args.learning_rate)
-        self.online: list[Tensor] = [*agent.actor.parameters(), *self.critics.parameters()]
+        self.critic_optimiser = adam(agent.critics.parameters(), args.learning_rate)
+        self.online: list[Tensor] = [*agent.actor.parameters(), *agent.critics.parameters()]
         self.targets: list[Tensor] = [*self.actor_target.parameters(), *self.critics_target.parameters()]
 
     def observe(self, observation: Tensor, reward: np.ndarray) -> None:
@@ -342,17 +375,21 @@ class Learner(nn.Module):
         action = self.actor_target(state)
         if args.policy_noise:
             action = add_clipped_noise(action, args.policy_noise, args.noise_clip)
-        action = agent.mask(action.clamp_(-1, 1), observation)
+        action = action.clamp_(-1, 1)
+        if agent.num_candidates == 1:
+            value = self.critics_target(state, agent.mask(action, observation)).amin(dim=0)
+        else:
+            value = agent.rank(self.critics_target, state, action, observation)[1].amin(dim=0).amax(dim=1)
         if args.scale_rewards:
             reward = reward / torch.where(self.reward_size > 0, self.reward_size, 1.0)
-        return reward.addcmul(discount, self.critics_target(state, action).amin(dim=0))
+        return reward.addcmul(discount, value)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
         """One step on the critics, and if asked one on the actor and the target networks."""
         sequence = self.replay.sample_sequence(self.args.batch_size, self.args.n_step)
         observation, action = sequence[0].observation, sequence[0].extra
         state, target = self.agent.scale(observation), self.target(sequence)
-        values = self.critics(state, action)
+        values = self.agent.critics(state, action)
         loss = critic_loss(values, target, self.args.loss)
         self.critic_optimiser.zero_grad()
         loss.backward()
@@ -366,7 +403,12 @@ class Learner(nn.Module):
         """Climb the first critic, then move the target networks. Returns the loss, −Q."""
         args, agent = self.args, self.agent
         action = agent.actor(state)
-        value = self.critics.first(state, agent.mask(action, observation)).mean()
+        if agent.num_candidates == 1:
+            value = agent.critics.first(state, agent.mask(action, observation)).mean()
+        else:
+            # Each candidate's parameters climb its value, and the scores move towards the better candidates.
+            choices, values = agent.rank(agent.critics.first, state, action, observation)
+            value = (action.gather(1, choices).softmax(dim=1) * values).sum(dim=1).mean()
         (gradient,) = torch.autograd.grad(value, action)  # skips the gradients of the critic's weights
         if args.invert_gradients:
             gradient = inverted_gradient(gradient, action.detach())
@@ -408,9 +450,6 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     explore = graphed(agent.explore, run.device)
     update_critics = graphed(partial(learner.update, with_actor=False), run.device)
     update_all = graphed(partial(learner.update, with_actor=True), run.device)
-    ladder = torch.ones(args.num_envs, 1, device=run.device)
-    if args.noise_ladder and args.num_envs > 1:  # from greedy to wild, with a mean near 1
-        ladder *= 3 * torch.linspace(0, 1, args.num_envs, device=run.device)[:, None] ** 2
 
     while run.running():
         progress = run.global_step / args.total_timesteps
@@ -423,8 +462,8 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         observation = torch.as_tensor(run.envs.observation, device=run.device)
         if run.global_step < args.learning_starts:
             outputs = agent.act_at_random(observation)
-        else:
-            outputs = explore(observation, noise * ladder, ladder.new_full((), random_share))
+        else:  # as tensors, since a CUDA graph would freeze Python numbers
+            outputs = explore(observation, observation.new_full((), noise), observation.new_full((), random_share))
         choice, parameters, action = (output.cpu().numpy() for output in outputs)
         step = run.step(choice, parameters)
         step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))

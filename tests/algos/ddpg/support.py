@@ -48,6 +48,19 @@ def transition(reward=0.0, next_observation=(0.0,) * READINGS, terminated=False,
     )
 
 
+class Known(torch.nn.Module):
+    """Stands in for an actor or for critics."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.forward = self.first = function
+
+
+def worth(*values):
+    """A critic that gives each of HYBRID's choices a fixed value."""
+    return lambda state, action: torch.tensor(values, dtype=torch.float32)[action[:, :3].argmax(dim=1)]
+
+
 class Aim(gym.Env):
     """One step: see a cue, and answer with the right point of a Box whose dimensions have unequal bounds."""
 
@@ -69,4 +82,18 @@ class Aim(gym.Env):
         return self.cue, 1 - np.abs((point - best) / (self.high - self.low)).sum(), True, False, {}
 
 
+class Idle(gym.Env):
+    """One state that pays 1 whatever is done. Registered with a limit of 3."""
+
+    observation_space, action_space = Discrete(1), CONTINUOUS
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1.0, False, False, {}
+
+
 gym.register("Aim-v0", entry_point=Aim)
+gym.register("Idle-v0", entry_point=Idle, max_episode_steps=3)

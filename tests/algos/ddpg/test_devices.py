@@ -15,14 +15,19 @@ CUDA = torch.device("cuda")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 OPTIONS = {"masked": True, "n_step": 3, "discount_by_duration": True, "loss": "huber", "max_grad_norm": 10.0}
-SETTINGS = {"td3": {"actions": CONTINUOUS, "preset": "paper"}, "pa-td3": {}, "pa-ddpg, every option": PA_DDPG | OPTIONS}
+SETTINGS = {
+    "td3": {"actions": CONTINUOUS, "preset": "paper"},
+    "pa-td3": {},
+    "ranked": {"masked": True, "candidate_choices": 2},
+    "pa-ddpg, every option": PA_DDPG | OPTIONS,
+}
 
 
 def graphed_functions(learner, device):
     """Everything that `train` captures, as functions without arguments."""
     observation = torch.ones(8, learner.agent.task.observation_size, device=device)
     return {
-        "explore": partial(learner.agent.explore, observation, observation[:, :1], observation[0, 0] / 2),
+        "explore": partial(learner.agent.explore, observation, observation[0, 0], observation[0, 0] / 2),
         "critics": partial(learner.update, with_actor=False),
         "all": partial(learner.update, with_actor=True),
     }
@@ -73,10 +78,10 @@ def test_a_changed_learning_rate_reaches_the_graph():
     for _ in range(6):
         update()
     for rate in 0.0, 1e-3:
-        before = learner.critics.weight2.clone()
+        before = learner.agent.critics.weight2.clone()
         set_learning_rate(learner.critic_optimiser, rate)
         update()
-        assert torch.equal(learner.critics.weight2, before) == (rate == 0)
+        assert torch.equal(learner.agent.critics.weight2, before) == (rate == 0)
 
 
 @needs_gpu

@@ -51,10 +51,10 @@ def test_it_runs_with_each_preset(env_id, preset, tmp_path):
 TD3 = {
     **{"twin_critics": True, "policy_noise": 0.2, "noise_clip": 0.5, "policy_frequency": 2, "tau": 0.005, "n_step": 1},
     **{"num_envs": 1, "train_frequency": 1, "gradient_steps": 1, "exploration_noise": 0.1, "random_choice_share": 0},
-    **dict.fromkeys(("anneal_lr", "scale_rewards", "linear_actor", "noise_ladder", "invert_gradients"), False),
+    **dict.fromkeys(("anneal_lr", "scale_rewards", "linear_actor", "invert_gradients"), False),
     **dict.fromkeys(("actor_learning_rate", "exploration_noise_start", "max_grad_norm", "stop_return")),
     **{"loss": "squared", "observation_scaling": "none", "gamma": 0.99, "learning_rate": 3e-4, "batch_size": 256},
-    **{"hidden_size": 256, "second_hidden_size": None},
+    **{"hidden_size": 256, "second_hidden_size": None, "candidate_choices": 1},
 }
 PUBLISHED = {
     "HalfCheetah-v5": {"total_timesteps": 10**6, "buffer_size": 10**6, "learning_starts": 25_000},
@@ -100,10 +100,12 @@ def test_the_schedules_reach_the_policy_and_both_optimisers(tmp_path, monkeypatc
     explored = record_calls(monkeypatch, ddpg.Agent, "explore")
     updated = record_calls(monkeypatch, ddpg.Learner, "update")
     settings = {"total_timesteps": 30, "learning_starts": 0, "learning_rate": 0.01, "actor_learning_rate": 0.001}
-    settings |= {"exploration_noise_start": 1.0, "exploration_noise": 0.2, "noise_ladder": True}
-    run_briefly(tmp_path, env_id=COUNTER, num_envs=3, random_choice_share_start=1.0, **settings)
-    assert_close(explored[0][1][1:], (torch.tensor([[0], [0.75], [3]]), torch.tensor(1.0)))
-    assert_close(explored[-1][1][1:], (torch.tensor([[0], [0.15], [0.6]]), torch.tensor(Args.random_choice_share)))
+    settings |= {"exploration_noise_start": 1.0, "exploration_noise": 0.2}
+    run_briefly(
+        tmp_path, env_id=COUNTER, num_envs=3, random_choice_share_start=1.0, random_choice_share=0.05, **settings
+    )
+    assert_close(explored[0][1][1:], (torch.tensor(1.0), torch.tensor(1.0)))
+    assert_close(explored[-1][1][1:], (torch.tensor(0.2), torch.tensor(0.05)))
     optimisers = updated[0][0].critic_optimiser, updated[0][0].actor_optimiser
     # The last step begins at 0.9 of the run, where a fifth of each rate is left.
     assert [optimiser.param_groups[0]["lr"] for optimiser in optimisers] == pytest.approx([0.002, 0.0002])

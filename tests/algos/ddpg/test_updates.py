@@ -8,15 +8,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from tests.algos.ddpg.support import CONTINUOUS, READINGS, make_learner, transition
-
-
-class Known(nn.Module):
-    """Stands in for an actor or for critics."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.forward = self.first = function
+from tests.algos.ddpg.support import CONTINUOUS, READINGS, Known, make_learner, transition, worth
 
 
 def constant(*values):
@@ -69,14 +61,32 @@ def test_target_noise_has_its_deviation():
     assert learner.target([transition(rows=4000)]).std() == pytest.approx(0.1, rel=0.05)
 
 
+@pytest.mark.parametrize("candidates", [1, 3])
 @pytest.mark.parametrize(("mask", "expected"), [([1, 1, 1], 100), ([0, 1, 1], 1)])
-def test_a_masked_value_of_100_never_enters_a_target(mask, expected):
-    learner = make_learner(masked=True, gamma=1.0)
+def test_a_masked_value_of_100_never_enters_a_target(mask, expected, candidates):
+    learner = make_learner(masked=True, gamma=1.0, candidate_choices=candidates)
     learner.agent.scale.centre.fill_(-5)  # scaled, every entry of the mask would read as allowed
     learner.actor_target = Known(lambda state: torch.tensor([1.0, -0.1, -0.1, 0, 0, 0]).repeat(len(state), 1))
-    learner.critics_target = Known(lambda state, action: torch.where(action[None, :, :3].argmax(2) == 0, 100.0, 1.0))
+    learner.critics_target = Known(lambda state, action: worth(100, 1, 1)(state, action)[None])
     step = transition(next_observation=[0.0] * READINGS + mask, rows=200)
     assert learner.target([step]).unique().tolist() == [expected]
+
+
+def test_under_ranking_the_target_is_the_best_candidates_lower_value():
+    learner, twins = make_learner(gamma=1.0, candidate_choices=3), (worth(9, 4, 1), worth(2, 5, 8))
+    learner.critics_target = Known(lambda state, action: torch.stack([twin(state, action) for twin in twins]))
+    assert learner.target([transition()]).item() == 4
+
+
+def test_under_ranking_scores_move_towards_better_candidates_and_each_candidates_parameters_climb():
+    learner, state = make_learner(candidate_choices=3, invert_gradients=False), torch.rand(8, READINGS)
+    learner.agent.critics = Known(lambda state, action: worth(9, 0, 0)(state, action) + 3 * action[:, 3:].sum(dim=1))
+    head = learner.agent.actor[-2]
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    # Equal scores weigh each candidate by 1/3. A score's slope is that weight times its candidate's value less 3.
+    assert learner.update_actor(state, state).item() == pytest.approx(-3)
+    assert (-head.bias.grad).tolist() == pytest.approx([2, -1, -1, 1, 1, 1])
 
 
 def test_a_forbidden_score_gets_no_gradient():
@@ -99,13 +109,15 @@ def test_a_critic_update_trains_every_critic_and_nothing_else(twins):
     before = copy.deepcopy(learner.state_dict())
     learner.update(with_actor=False)
     changed = {name for name, value in learner.state_dict().items() if not torch.equal(value, before[name])}
-    assert changed == {f"critics.{name}" for name in learner.critics.state_dict()}
-    assert (learner.critics.weight1 != before["critics.weight1"]).flatten(1).any(1).tolist() == [True] * (1 + twins)
+    assert changed == {f"agent.critics.{name}" for name in learner.agent.critics.state_dict()}
+    assert (learner.agent.critics.weight1 != before["agent.critics.weight1"]).flatten(1).any(1).tolist() == [True] * (
+        1 + twins
+    )
 
 
 def test_the_critics_learn_the_value_of_the_stored_action():
     learner, asked = make_learner(), []
-    learner.critics.register_forward_pre_hook(lambda module, inputs: asked.append(inputs))
+    learner.agent.critics.register_forward_pre_hook(lambda module, inputs: asked.append(inputs))
     torch.manual_seed(1)
     batch = learner.replay.sample(learner.args.batch_size)
     torch.manual_seed(1)
@@ -115,13 +127,13 @@ def test_the_critics_learn_the_value_of_the_stored_action():
 
 def test_an_actor_update_leaves_the_critics_and_moves_both_targets_by_tau():
     learner, state = make_learner(tau=0.25), torch.rand(8, READINGS)
-    pairs = (learner.agent.actor, learner.actor_target), (learner.critics, learner.critics_target)
+    pairs = (learner.agent.actor, learner.actor_target), (learner.agent.critics, learner.critics_target)
     actor, critics = before = [weights(target) for _, target in pairs]
     assert_close([weights(online) for online, _ in pairs], before, atol=0, rtol=0)
     learner.update(with_actor=False)
-    trained = weights(learner.critics)
+    trained = weights(learner.agent.critics)
     learner.update_actor(state, state)
-    assert torch.equal(weights(learner.critics), trained)
+    assert torch.equal(weights(learner.agent.critics), trained)
     assert not torch.equal(weights(learner.agent.actor), actor)
     assert_close(weights(learner.actor_target), 0.75 * actor + 0.25 * weights(learner.agent.actor))
     assert_close(weights(learner.critics_target), 0.75 * critics + 0.25 * trained)
@@ -138,7 +150,10 @@ def test_an_actor_update_leaves_the_critics_and_moves_both_targets_by_tau():
 )
 def test_the_actors_gradient(settings, output, expected):
     learner, state = make_learner(CONTINUOUS, **settings), torch.rand(8, READINGS)
-    learner.critics, head = Known(lambda state, action: 2 * action[:, 0] - 4 * action[:, 1]), learner.agent.actor[-2]
+    learner.agent.critics, head = (
+        Known(lambda state, action: 2 * action[:, 0] - 4 * action[:, 1]),
+        learner.agent.actor[-2],
+    )
     nn.init.zeros_(head.weight)
     nn.init.constant_(head.bias, output if learner.args.linear_actor else np.arctanh(output))
     assert learner.update_actor(state, state).item() == pytest.approx(2 * output)
@@ -147,7 +162,7 @@ def test_the_actors_gradient(settings, output, expected):
 
 def test_the_actors_gradient_norm_is_limited():
     learner, state = make_learner(max_grad_norm=0.5), torch.rand(8, READINGS)
-    learner.critics = Known(lambda state, action: 1000 * action.sum(dim=1))
+    learner.agent.critics = Known(lambda state, action: 1000 * action.sum(dim=1))
     learner.update_actor(state, state)
     gradients = [parameter.grad for parameter in learner.agent.actor.parameters()]
     assert nn.utils.get_total_norm(gradients).item() == pytest.approx(0.5, rel=1e-4)
