@@ -60,8 +60,13 @@ MINATAR = {"hidden_size": 128, "hidden_layers": 1, "kappa": 1.0, "eval_frequency
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "CartPole-v1": {
-            "n_step": 5, "train_frequency": 16, "exploration_fraction": 0.1,
-            "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
+            "total_timesteps": 200_000, "n_step": 12, "train_frequency": 16, "end_e": 0.02,
+            "exploration_fraction": 0.04, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
+        },
+        "Acrobot-v1": {
+            "total_timesteps": 120_000, "observation_scaling": "none", "hidden_size": 128, "hidden_layers": 3,
+            "train_frequency": 16, "target_network_frequency": 250, "end_e": 0.1, "exploration_fraction": 0.1,
+            "eval_frequency": 10_000, "validation_episodes": 32, "stop_return": -77.0,
         },
         "ALE/*": ATARI | {  # CleanRL's schedule
             "total_timesteps": 10_000_000, "num_envs": 8, "learning_rate": 1e-4, "learning_starts": 80_000,
