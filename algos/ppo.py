@@ -83,12 +83,26 @@ HYBRID = {  # the benchmark tasks step in compiled batches, so many copies cost 
     "activation": "relu", "learning_rate": 3e-3, "parameter_ent_coef": 0.0,
     "log_frequency": 2**14, "eval_frequency": 2**17, "validation_episodes": 500, "eval_episodes": 1000,
 }
+CLASSIC = {
+    "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,
+}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "Platform-v0": HYBRID | {
             "total_timesteps": 400_000, "observation_scaling": "bounds", "scale_rewards": False,
+            "norm_adv": False, "ent_coef": 0.015, "parameter_ent_coef": 0.001,
             "log_frequency": 4096, "eval_frequency": 8192, "stop_return": 0.998,
         },
+        "Goal-v0": HYBRID | {"total_timesteps": 2_000_000, "reward_min": 0.0},
+        "HardGoal-v0": HYBRID | {"total_timesteps": 2_000_000, "reward_min": 0.0, "parameter_ent_coef": 0.003},
+        "CatchPoint-v0": HYBRID | {"total_timesteps": 1_000_000},
+        "HardMove-v0": HYBRID | {"total_timesteps": 600_000},
+        "CartPole-v1": {"eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0},
+        "InvertedPendulum-v5": {
+            "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,
+        },
+        "Acrobot-v1": CLASSIC | {"learning_rate": 4e-3, "gae_lambda": 0.85},
+        "Pendulum-v1": CLASSIC | {"activation": "relu", "gamma": 0.96, "initial_log_std": 0.0},
         "ALE/*": PAPER_CLASSIC | PAPER_ATARI,
     },
     "general": {},
