@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import json
 import sys
 import traceback
 from pathlib import Path
@@ -23,15 +24,23 @@ def find_spec(env_id: str) -> EnvSpec:
     if module:
         _import(module, env_id)
     register_family(name)
-    if name not in gym.registry:
-        known = {candidate.lower(): candidate for candidate in gym.registry}
-        close = [known[match] for match in difflib.get_close_matches(name.lower(), known, cutoff=0.7)]
+    spec = gym.registry.get(name)
+    # gym-platform and gym-goal give old Gym the very ids of our tasks, which must not be trained on in their place.
+    if module.partition(".")[0] not in ("", "wrappers") and (spec is None or is_benchmark_task(spec)):
         raise UsageError(
-            f"No environment is registered as {name!r}. "
-            + (f"Did you mean {' or '.join(close)}? " if close else "")
-            + "For one of your own, name the module that calls gymnasium.register: my_module:MyEnv-v0."
+            f"{module} registers no {name!r} with Gymnasium. {_suggestion(name)}If it is written for old Gym, use "
+            f"--env-id OldGym-v0 --env-kwargs '{json.dumps({'env_id': env_id})}'."
         )
-    return gym.registry[name]
+    if spec is None:
+        raise UsageError(
+            f"No environment is registered as {name!r}. {_suggestion(name)}"
+            "For one of your own, name the module that calls gymnasium.register: my_module:MyEnv-v0."
+        )
+    return spec
+
+
+def is_benchmark_task(spec: EnvSpec) -> bool:
+    return isinstance(spec.vector_entry_point, str) and spec.vector_entry_point.startswith("wrappers.envs.")
 
 
 def make_env(env_id: str, /, **kwargs: Any) -> gym.Env:
@@ -60,6 +69,13 @@ def make_env(env_id: str, /, **kwargs: Any) -> gym.Env:
         if not unknown and frames[-1].name != "make":
             raise  # not the call but the environment's own code, where a traceback helps
         raise UsageError(f"{env_id} cannot be built from these arguments: {cause}. Correct --env-kwargs.") from None
+
+
+def _suggestion(name: str) -> str:
+    known = {candidate.lower(): candidate for candidate in gym.registry if candidate != name}
+    versions = [candidate for lower, candidate in known.items() if lower.startswith(f"{name.lower()}-v")]
+    close = versions or [known[match] for match in difflib.get_close_matches(name.lower(), known, cutoff=0.7)]
+    return f"Did you mean {' or '.join(close)}? " if close else ""
 
 
 def _import(module: str, env_id: str) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import inspect
+import random
 from collections.abc import Callable
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -12,7 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from wrappers.actions import ActionLayout, ActionMaskInfo, VectorCanonicalAction
 from wrappers.envs import AsyncEnvs, make_env
 from wrappers.envs._real import is_atari
-from wrappers.envs.make import find_spec
+from wrappers.envs.make import find_spec, is_benchmark_task
 from wrappers.errors import UsageError
 from wrappers.timestep import TransitionStream
 from wrappers.training.settings import RunArgs
@@ -20,6 +22,10 @@ from wrappers.training.task import Task
 
 _MAX_WORKERS = 512
 _INFO_KEYS = ("steps", "is_success", "life_lost")
+_OLD_INTERFACE = (
+    "Gymnasium needs reset(self, *, seed=None, options=None) to return (observation, info), and step to return "
+    "(observation, reward, terminated, truncated, info). Port it, or register it with old Gym and use OldGym-v0."
+)
 
 
 class Episodes(NamedTuple):
@@ -50,6 +56,10 @@ def read_task(args: RunArgs) -> Task:
     """Build one copy to learn its spaces. Only a reset shows whether it has masks."""
     with contextlib.closing(_make_env(args)) as env:
         actions = ActionLayout(env.action_space, args.ownership)
+        try:
+            inspect.signature(env.unwrapped.reset).bind(seed=None, options=None)
+        except TypeError:
+            raise UsageError(f"The environment's reset lacks seed or options. {_OLD_INTERFACE}") from None
         _, info = ActionMaskInfo(env, actions.ownership).reset(seed=args.seed)
         if actions.num_choices >= 2**63:
             raise UsageError(f"The actions make {actions.num_choices:.3g} joint choices. Offer fewer than 2**63.")
@@ -60,8 +70,7 @@ def read_task(args: RunArgs) -> Task:
 
 def is_compiled(args: RunArgs) -> bool:
     """Whether the copies will be one of our compiled batches, in which more copies cost next to nothing."""
-    entry_point = find_spec(args.env_id).vector_entry_point
-    return args.vectorization == "auto" and isinstance(entry_point, str) and entry_point.startswith("wrappers.envs.")
+    return args.vectorization == "auto" and is_benchmark_task(find_spec(args.env_id))
 
 
 class Environments:
@@ -110,7 +119,12 @@ class Environments:
 
     def step(self, choice: np.ndarray, parameters: np.ndarray) -> tuple[Step, Episodes]:
         """Step every copy. Also return the episodes that ended, in the order of their copies."""
-        new = self._stream.step((choice, parameters))
+        try:
+            new = self._stream.step((choice, parameters))
+        except ValueError as error:
+            if "(expected 5, got 4)" in str(error):
+                raise UsageError(f"The environment's step returns four values. {_OLD_INTERFACE}") from error
+            raise
         self._lengths += 1
         self._require_finite("observation", new.next_observation)
         self._require_finite("reward", new.reward)
@@ -161,6 +175,9 @@ class _ScriptView(gym.Wrapper):
         self.action_space = gym.spaces.Tuple((gym.spaces.Discrete(task.actions.num_choices), parameters))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:  # some environments draw from the global generators, which forked workers would share
+            random.seed(seed)
+            np.random.seed(seed)
         observation, info = self.env.reset(seed=seed, options=options)
         return self._task.flatten(observation, info.get("action_mask")), {}
 
@@ -210,8 +227,9 @@ def _make_copy(args: RunArgs, task: Task) -> gym.Env:
 
 def _make_vector_env(args: RunArgs, task: Task, num_envs: int) -> VectorEnv:
     if is_compiled(args):
-        spec = find_spec(args.env_id)
-        envs = gym.make_vec(spec.id, num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **_env_kwargs(args))
+        kwargs = _env_kwargs(args) | {"autoreset_mode": AutoresetMode.SAME_STEP}
+        kwargs.pop("disable_env_checker", None)  # an argument of gymnasium.make, not of the task
+        envs = gym.make_vec(find_spec(args.env_id).id, num_envs, **kwargs)
         return VectorCanonicalAction(envs, task.actions.ownership)
     copies = [functools.partial(_make_copy, args, task)] * num_envs
     if args.vectorization != "async":

@@ -13,10 +13,11 @@ _MAX_EPISODE_STEPS = 100_000
 
 
 class Score(NamedTuple):
-    """Mean return, and the share of successes if the environment reports any."""
+    """Mean return, the share of successes if the environment reports any, and the episodes behind them."""
 
     mean_return: float
     success: float | None
+    episodes: int
 
     def __str__(self) -> str:
         return f"return {self.mean_return:.4g}" + ("" if self.success is None else f", success {self.success:.3f}")
@@ -26,7 +27,7 @@ def score(batches: list[Episodes]) -> Score:
     """Where only some episodes report success, the others count as failures."""
     returns, _, successes = map(np.concatenate, zip(*batches, strict=True))
     success = None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean())
-    return Score(float(returns.mean()), success)
+    return Score(float(returns.mean()), success, len(returns))
 
 
 def evaluate(policy: BatchPolicy, envs: Environments, episodes: int, seed: int, device: torch.device) -> Score:
@@ -44,7 +45,8 @@ def evaluate(policy: BatchPolicy, envs: Environments, episodes: int, seed: int, 
         returns, lengths = np.where(ended, 0, returns + step.reward), np.where(ended, 0, lengths + 1)
         if (endless := (lengths >= _MAX_EPISODE_STEPS) & (remaining > 0)).any():
             warnings.warn(
-                f"An evaluation episode was cut at {_MAX_EPISODE_STEPS:,} steps. Set a limit with --max-episode-steps.",
+                f"An evaluation episode was cut at {_MAX_EPISODE_STEPS:,} steps, and its copy plays no more. "
+                "Set a limit with --max-episode-steps.",
                 stacklevel=2,
             )
             played.append(Episodes(returns[endless], lengths[endless], np.full(endless.sum(), np.nan)))

@@ -39,6 +39,16 @@ def create_folder(path: Path) -> None:
         raise UsageError(f"Cannot start a run in {path} ({error.strerror}). Choose another --run-dir.") from None
 
 
+def discard_if_blank(path: Path, keep_folder: bool) -> None:
+    """Remove a run that failed before it logged anything, so that the corrected command can use the folder."""
+    with contextlib.suppress(OSError):  # the failure itself is what the user needs to see
+        if not (path / METRICS).stat().st_size:
+            (path / METRICS).unlink()
+            (path / CONFIG).unlink()
+            if not keep_folder:
+                path.rmdir()
+
+
 @contextlib.contextmanager
 def write_whole(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that replaces `path` only once it is complete."""

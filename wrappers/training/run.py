@@ -70,6 +70,7 @@ class Run:
             self.folder = Path(saved_run).expanduser()
         else:
             self.folder = folder.new_folder_path(args.run_dir, args.algorithm, args.env_id, args.seed)
+        self._folder_existed = self.folder.exists()
         self._checkpoint = read_checkpoint(self.folder, args.algorithm) if saved_run else None
 
         random.seed(args.seed)  # for users' environments that draw from the global generators
@@ -101,7 +102,11 @@ class Run:
         self._cleanup.close()
         if self._tracker:
             self._tracker.finish(exit_code=int(kind is not None))
-        if kind is KeyboardInterrupt and self._training and (self.folder / folder.CHECKPOINT).exists():
+        if kind is None or not hasattr(self, "_log"):
+            return
+        if not (self.folder / folder.CHECKPOINT).exists():
+            folder.discard_if_blank(self.folder, keep_folder=self._folder_existed)
+        elif kind is KeyboardInterrupt:
             print(f"Interrupted. Continue from the last checkpoint with --resume {self.folder}")
 
     @property
@@ -171,6 +176,9 @@ class Run:
         args = self.args
         if not (args.eval_frequency and self.passed(args.eval_frequency) and self._unfinished()):
             return
+        if not self.episodes:  # a validation might never end either
+            tqdm.write(f"step {self.global_step:>9,}  no episode has ended; if none ever does, set --max-episode-steps")
+            return
         began = time.perf_counter()
         result = self._evaluate(policy, args.validation_episodes, _VALIDATION)
         if args.stop_return is None:
@@ -190,7 +198,7 @@ class Run:
             "seconds": seconds,
             "eval_return": result.mean_return,
             "eval_success": result.success,
-            "eval_episodes": self.args.eval_episodes,
+            "eval_episodes": result.episodes,
             **_plain(self.notes),
         }
         if self._training:
@@ -203,7 +211,7 @@ class Run:
         if self._tracker:
             self._tracker.summary.update(summary)
         print(
-            f"Final policy: {result} over {self.args.eval_episodes:,} fresh episodes, "
+            f"Final policy: {result} over {result.episodes:,} fresh episodes, "
             f"after {self.global_step:,} steps and {seconds:.0f} s of training."
         )
         return summary

@@ -61,6 +61,8 @@ def saved():
         ("--resume nowhere", "nowhere.config.json.*Name an intact run folder"),
         ("--evaluate nowhere", "nowhere.config.json"),
         ("--resume ''", "--resume is empty"),
+        (f"--env-id {toy.TOY}:OldReset-v0", "reset lacks seed.*OldGym-v0"),
+        (f"--env-id {toy.TOY}:FourValues-v0 --run-dir first", "four values.*OldGym-v0"),
     ],
 )
 def test_bad_flags(refused, flags, message):

@@ -125,15 +125,39 @@ def test_what_cannot_be_trained_on_is_refused_as_it_arrives(changes, message):
 def test_evaluation_does_not_favour_short_episodes():
     with environments(env_id=f"{TOY}:Lottery-v0") as envs:
         # The first ten episodes to end would be nine of 1 step and one of 9.
-        assert evaluation.evaluate(zeros, envs, 10, seed=0, device="cpu") == (5, 0.5)
-        assert evaluation.evaluate(zeros, envs, 3, seed=0, device="cpu") == pytest.approx((11 / 3, 1 / 3))
-        assert evaluation.evaluate(zeros, envs, 1, seed=0, device="cpu") == (1, None)
+        assert evaluation.evaluate(zeros, envs, 10, seed=0, device="cpu") == (5, 0.5, 10)
+        assert evaluation.evaluate(zeros, envs, 3, seed=0, device="cpu") == pytest.approx((11 / 3, 1 / 3, 3))
+        assert evaluation.evaluate(zeros, envs, 1, seed=0, device="cpu") == (1, None, 1)
 
 
 def test_evaluation_cuts_an_endless_episode(monkeypatch):
     monkeypatch.setattr(evaluation, "_MAX_EPISODE_STEPS", 20)
     with environments(env_id=f"{TOY}:Endless-v0") as envs, pytest.warns(UserWarning, match="--max-episode-steps"):
-        assert evaluation.evaluate(zeros, envs, 4, seed=0, device="cpu") == (20, None)
+        assert evaluation.evaluate(zeros, envs, 4, seed=0, device="cpu") == (20, None, envs.num_envs)
+
+
+def test_a_run_whose_episodes_never_end_says_so_and_counts_what_it_played(monkeypatch, capsys):
+    monkeypatch.setattr(evaluation, "_MAX_EPISODE_STEPS", 20)
+    with pytest.warns(UserWarning, match="--max-episode-steps") as warned:
+        summary = train(Args(env_id=f"{TOY}:Endless-v0", eval_frequency=10, num_envs=2, eval_episodes=9))
+    assert summary["eval_episodes"] == 2
+    assert sum("was cut" in str(warning.message) for warning in warned) == 1  # no validation was tried
+    assert capsys.readouterr().out.count("no episode has ended") == 3
+
+
+@pytest.mark.parametrize("vectorization", ["sync", "async"])
+def test_copies_that_use_the_global_generator_differ_and_follow_the_seed(vectorization):
+    with environments(env_id=f"{TOY}:Global-v0", vectorization=vectorization) as envs:
+        envs.reset(5)
+        first = envs.observation.flatten().tolist()
+        envs.reset(5)
+        assert envs.observation.flatten().tolist() == first
+    assert len(set(first)) == len(first) > 1
+
+
+def test_a_compiled_task_takes_the_arguments_of_gymnasium_make():
+    with environments(env_id="Platform-v0", env_kwargs={"disable_env_checker": True}) as envs:
+        assert envs.observation.shape == (envs.num_envs, 9)
 
 
 def test_training_each_validation_and_evaluation_have_their_own_episodes():

@@ -138,6 +138,25 @@ class Timed(Counter):
         return *super().step(action)[:4], {"steps": 2.5 if self.np_random_seed % 2 else 1}
 
 
+class Global(Counter):
+    """Draws from NumPy's global generator."""
+
+    def reset(self, *, seed=None, options=None):
+        return np.random.rand(1).astype(np.float32), {}
+
+
+class FourValues(Counter):
+    def step(self, action):
+        return self.count.copy(), 0.0, False, {}
+
+
+class OldReset(Counter):
+    def reset(self):
+        return self.count
+
+
+for env in Global, FourValues, OldReset:
+    gym.register(f"{env.__name__}-v0", entry_point=env, max_episode_steps=3, disable_env_checker=True)
 gym.register("Timed-v0", entry_point=Timed, max_episode_steps=3)
 gym.register("Odd-v0", entry_point=Odd, max_episode_steps=3, disable_env_checker=True)
 gym.register("Lottery-v0", entry_point=Lottery)
