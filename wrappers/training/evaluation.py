@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from wrappers.training.environments import Environments, Episodes
-from wrappers.training.task import BatchPolicy
+from wrappers.training.task import BatchPolicy, StatefulPolicy
 
 _MAX_EPISODE_STEPS = 100_000
 
@@ -35,8 +35,11 @@ def evaluate(policy: BatchPolicy, envs: Environments, episodes: int, seed: int, 
     envs.reset(seed)
     remaining = np.bincount(np.arange(episodes) % envs.num_envs, minlength=envs.num_envs)
     returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
-    played = []
+    played, ended = [], np.ones(envs.num_envs, bool)
+    reset = policy.reset if isinstance(policy, StatefulPolicy) else None
     while remaining.any():
+        if reset and ended.any():
+            reset(torch.as_tensor(ended, device=device))
         choice, parameters = policy(torch.as_tensor(envs.observation, device=device))
         step, finished = envs.step(choice.cpu().numpy(), parameters.cpu().numpy())
         ended = step.terminated | step.truncated

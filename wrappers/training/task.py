@@ -1,7 +1,8 @@
 """What a script knows of an environment: the layout of its actions, and its observations as one vector."""
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -18,6 +19,16 @@ _MIN_IMAGE_SIDE = 5
 
 # From a batch of observation vectors to choices [N] and parameters [N, P].
 BatchPolicy = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+
+
+@runtime_checkable
+class StatefulPolicy(Protocol):
+    """A `BatchPolicy` that remembers something within an episode, such as a hidden state or an option."""
+
+    def __call__(self, observation: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]: ...
+
+    def reset(self, ended: torch.Tensor) -> None:
+        """Forget the copies where `ended` [N] is true. N can change, but only in a call that forgets them all."""
 
 
 class Task:
@@ -125,6 +136,10 @@ class Task:
             choice, parameters = policy(self.user_observation(observation, info))
             return self.actions.decode(int(choice), parameters[0].numpy())
 
+        if isinstance(policy, StatefulPolicy):
+            reset = functools.partial(policy.reset, torch.ones(1, dtype=torch.bool))
+            vars(act)["reset"] = reset
+            reset()
         return act
 
     def to_data(self) -> dict[str, Any]:
