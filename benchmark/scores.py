@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -22,40 +23,18 @@ import tyro
 
 ROOT = Path(__file__).parent.parent
 
-ONE, THREE, FIVE, TEN = (range(1, count + 1) for count in (1, 3, 5, 10))  # presets were tuned on seeds from 101
-
-# The command after `python`, and its seeds.
+# The command after `python`, and its seeds. Presets were tuned on seeds from 101.
 SUITES: dict[str, tuple[str, range]] = {
-    "hyar-platform": ("algos/hyar.py --env-id Platform-v0", TEN),
-    "hyar-platform-paper": (
-        # Warm-up takes about 10,800 steps, so this allows 40,000 more.
-        "algos/hyar.py --env-id Platform-v0 --preset paper --total-timesteps 50800 "
-        "--stop-return 0.9 --eval-frequency 1000 --validation-episodes 1000 --eval-episodes 1000",
-        THREE,
-    ),
-    "hyar-goal": ("algos/hyar.py --env-id Goal-v0", ONE),
-    "hyar-hard-goal": ("algos/hyar.py --env-id HardGoal-v0", ONE),
-    "hyar-catch-point": ("algos/hyar.py --env-id CatchPoint-v0", ONE),
-    "hyar-hard-move": ('algos/hyar.py --env-id HardMove-v0 --env-kwargs {"n_actuators":8} --eval-episodes 1000', ONE),
-    "hyar-market": ("algos/hyar.py --env-id tests.tasks:Market-v0", ONE),
-    "ppo-platform": ("algos/ppo.py --env-id Platform-v0 --eval-episodes 1000", FIVE),
-    "ppo-cartpole": ("algos/ppo.py --env-id CartPole-v1", FIVE),
-    "ppo-acrobot": ("algos/ppo.py --env-id Acrobot-v1", FIVE),
-    "ppo-pendulum": ("algos/ppo.py --env-id Pendulum-v1 --eval-episodes 200", FIVE),
-    "ppo-inverted-pendulum": ("algos/ppo.py --env-id InvertedPendulum-v5", ONE),
-    "ddpg-platform": ("algos/ddpg.py --env-id Platform-v0 --eval-episodes 1000", FIVE),
-    "ddpg-pendulum": ("algos/ddpg.py --env-id Pendulum-v1 --eval-episodes 200", FIVE),
-    "ddpg-inverted-pendulum": ("algos/ddpg.py --env-id InvertedPendulum-v5", ONE),
-    "dqn-cartpole": ("algos/dqn.py --env-id CartPole-v1", FIVE),
-    "dqn-acrobot": ("algos/dqn.py --env-id Acrobot-v1", FIVE),
-    "dqn-breakout": ("algos/dqn.py --env-id MinAtar/Breakout-v0", ONE),
+    f"{file.stem}-{task}": (f"algos/{file.stem}.py {suite['flags']}", range(1, suite["seeds"] + 1))
+    for file in sorted((ROOT / "benchmark" / "suites").glob("*.toml"))
+    for task, suite in tomllib.loads(file.read_text(encoding="utf-8")).items()
 }
 
 
 @dataclass
 class Args:
     suite: tyro.conf.Positional[str]
-    """SCRIPT-TASK, as listed in this file; any other name prints the list."""
+    """SCRIPT-TASK, from benchmark/suites/SCRIPT.toml; any other name prints the list."""
     jobs: int = 1
     """Runs at a time. Keep it below the number of cores."""
     output: Path = ROOT / "benchmark" / "results"
