@@ -1,19 +1,24 @@
-"""The run folder: its name, and its JSON files."""
+"""The run folder: its name, and its text files."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from wrappers.errors import UsageError
 
 CHECKPOINT, CONFIG, METRICS, SUMMARY = "checkpoint.pt", "config.json", "metrics.jsonl", "summary.json"
+EPISODES = "episodes.csv"
+_EPISODE = np.dtype([("global_step", "i8"), ("return", "f8"), ("length", "i8"), ("success", "f8")])
 _PACKAGES = ("hybridrl", "torch", "gymnasium", "numpy", "numba")
 
 
@@ -45,6 +50,7 @@ def discard_if_blank(path: Path, keep_folder: bool) -> None:
         if not (path / METRICS).stat().st_size:
             (path / METRICS).unlink()
             (path / CONFIG).unlink()
+            (path / EPISODES).unlink()
             if not keep_folder:
                 path.rmdir()
 
@@ -98,9 +104,39 @@ def append_metrics(folder: Path, row: dict[str, float]) -> None:
         file.write(json.dumps(row) + "\n")
 
 
+def read_episodes(run_dir: str | Path) -> dict[str, np.ndarray]:
+    """The columns of a run's `episodes.csv`, without a last line that is still being written.
+
+    They are `global_step` at a training episode's end, `return`, `length`, and `success`: 1, 0, or NaN if unreported.
+    """
+    path = Path(run_dir, EPISODES).expanduser()
+    try:
+        lines = path.read_text().split("\n")[1:-1]
+        table = np.loadtxt(lines, _EPISODE, delimiter=",", ndmin=1) if lines else np.zeros(0, _EPISODE)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path} ({error}). Name a run folder, or restore that file.") from None
+    return {name: table[name] for name in _EPISODE.names or ()}
+
+
+def append_episodes(folder: Path, table: np.ndarray) -> None:
+    """Add the rows of `table`, [n, 4], after the header if the file is new."""
+    with (folder / EPISODES).open("a") as file:
+        if not file.tell():
+            file.write(",".join(_EPISODE.names or ()) + "\n")
+        file.write("%d,%.10g,%d,%g\n" * len(table) % tuple(table.ravel().tolist()))  # one call formats them all
+
+
 def rewind(folder: Path, global_step: int) -> None:
     """Forget what a run wrote after the checkpoint that it resumes from."""
-    kept = [row for row in read_metrics(folder) if row["global_step"] <= global_step]
-    with write_whole(folder / METRICS) as file:
-        file.writelines(json.dumps(row).encode() + b"\n" for row in kept)
+    _cut(folder / METRICS, lambda line: json.loads(line)["global_step"] <= global_step)
+    _cut(folder / EPISODES, lambda line: line.startswith(b"global_step") or int(line.split(b",")[0]) <= global_step)
     (folder / SUMMARY).unlink(missing_ok=True)
+
+
+def _cut(path: Path, keep: Callable[[bytes], bool]) -> None:
+    """End a file before its first line that is incomplete or not to be kept."""
+    try:
+        with path.open("r+b") as file:
+            file.truncate(sum(map(len, itertools.takewhile(lambda line: line.endswith(b"\n") and keep(line), file))))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"Cannot read {path} ({error}). To resume, restore that file or create it empty.") from None

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import random
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +19,7 @@ from wrappers.training.curves import save_curves
 from wrappers.training.environments import Environments, Step, is_compiled, read_task
 from wrappers.training.evaluation import Score, evaluate
 from wrappers.training.log import Log
+from wrappers.training.randomness import seed_all, set_torch_states, streams_kept, torch_states
 from wrappers.training.ranges import check_ranges
 from wrappers.training.settings import RunArgs, preset_settings
 from wrappers.training.task import BatchPolicy
@@ -64,6 +64,7 @@ class Run:
         self.global_step = self.episodes = self.updates = 0
         self.notes: dict[str, Any] = {}
         self._previous_step, self._stopped, self._training = 0, False, False
+        self._acted = False
         self._tracker: Any = None
 
         if saved_run := args.resume or args.evaluate:
@@ -73,9 +74,7 @@ class Run:
         self._folder_existed = self.folder.exists()
         self._checkpoint = read_checkpoint(self.folder, args.algorithm) if saved_run else None
 
-        random.seed(args.seed)  # for users' environments that draw from the global generators
-        np.random.seed(args.seed)
-        torch.manual_seed(args.seed)
+        seed_all(args.seed, self.device)
         self.task = read_task(args)
         if self._checkpoint and self._checkpoint["task"] != self.task.to_data():
             raise UsageError(
@@ -158,10 +157,15 @@ class Run:
     def step(self, choice: np.ndarray, parameters: np.ndarray) -> Step:
         """Step every copy with canonical actions, and count the steps and episodes."""
         step, episodes = self.envs.step(choice, parameters)
-        self._previous_step, self.global_step = self.global_step, self.global_step + self.envs.num_envs
+        self.advance(self.envs.num_envs)
         self.episodes += len(episodes.returns)
-        self._log.add_episodes(episodes)
+        self._acted = True
+        self._log.add_episodes(episodes, self.global_step)
         return step
+
+    def advance(self, steps: int) -> None:
+        """Count steps without acting. Offline training calls this in place of `step`."""
+        self._previous_step, self.global_step = self.global_step, self.global_step + steps
 
     def passed(self, frequency: int, start: int = 0) -> int:
         """How many multiples of `frequency` above `start` the last step took `global_step` past."""
@@ -176,7 +180,7 @@ class Run:
         args = self.args
         if not (args.eval_frequency and self.passed(args.eval_frequency) and self._unfinished()):
             return
-        if not self.episodes:  # a validation might never end either
+        if self._acted and not self.episodes:  # a validation might never end either
             tqdm.write(f"step {self.global_step:>9,}  no episode has ended; if none ever does, set --max-episode-steps")
             return
         began = time.perf_counter()
@@ -227,7 +231,10 @@ class Run:
         return min(episodes, _COMPILED_EVALUATION_COPIES if is_compiled(self.args) else self.args.num_envs)
 
     def _evaluate(self, policy: BatchPolicy, episodes: int, purpose: int) -> Score:
-        result = evaluate(policy, self._eval_envs[self._copies(episodes)], episodes, self._seed(purpose), self.device)
+        seed = self._seed(purpose)
+        with streams_kept(self.device):
+            seed_all(seed, self.device)
+            result = evaluate(policy, self._eval_envs[self._copies(episodes)], episodes, seed, self.device)
         if self._training:
             self.log({"eval/return": result.mean_return})
             if result.success is not None:
@@ -240,9 +247,7 @@ class Run:
 
     def _save(self, seconds: float) -> None:
         progress = _plain({name.lstrip("_"): getattr(self, name) for name in _COUNTERS})
-        progress |= {"seconds": seconds, "cpu_random": torch.get_rng_state()}
-        if self.device.type == "cuda":
-            progress["cuda_random"] = torch.cuda.get_rng_state()
+        progress |= {"seconds": seconds, **torch_states(self.device)}
         write_checkpoint(self.folder, self.args, self.task, progress, self._parts)
         self._saved_at = self.seconds
 
@@ -261,7 +266,5 @@ class Run:
                     f"The {name} saved in {self.folder} does not fit this script ({error!s:.300}). "
                     f"Undo any change to the script's networks or to {folder.CONFIG}, or start a new run."
                 ) from error
-        torch.set_rng_state(progress["cpu_random"])
-        if self.device.type == "cuda" and "cuda_random" in progress:
-            torch.cuda.set_rng_state(progress["cuda_random"])
+        set_torch_states(progress, self.device)
         return progress["seconds"]

@@ -16,6 +16,7 @@ from wrappers import UsageError
 from wrappers.training import Run, adam, load_run, multiples_passed, read_metrics, set_learning_rate
 from wrappers.training import run as run_module
 from wrappers.training.checkpoint import restore
+from wrappers.training.folder import read_episodes
 
 
 def column(run_dir, name):
@@ -56,7 +57,7 @@ def test_the_run_folder(curves, clock, capsys):
     (folder,) = Path("runs").iterdir()
     assert folder.name.startswith("tests-tasks-Counter-v0__toy__1__")
     files = {path.name for path in folder.iterdir()}
-    assert files == {"config.json", "metrics.jsonl", "checkpoint.pt", "summary.json", "curves.png"}
+    assert files == {"config.json", "metrics.jsonl", "episodes.csv", "checkpoint.pt", "summary.json", "curves.png"}
 
     expected = {"global_step": 40, "updates": 20, "seconds": 20, "eval_return": 6, "eval_success": None}
     assert summary == json.loads((folder / "summary.json").read_text()) == expected | {"eval_episodes": 4}
@@ -82,6 +83,37 @@ def test_a_compiled_task_reports_success(curves):
     assert column("run", "charts/episodes")[40] == 40
     with Image.open("run/curves.png") as picture:
         assert picture.size == (1200, 420)
+
+
+def test_every_episode_is_recorded_and_can_be_read_at_any_moment():
+    seen = []
+    args = Args(env_id=f"{TOY}:Lottery-v0", run_dir="run", total_timesteps=20)
+    train(args, lambda run: seen.append(len(read_episodes("run")["return"])))
+    assert seen == [0] * 5 + [5] * 5
+    with Path("run/episodes.csv").open("a") as file:
+        file.write("22,1")
+    episodes = read_episodes("run")
+    long = episodes["length"] == 9
+    assert [episodes[name][long].tolist() for name in episodes] == [[18], [9], [9], [1]]
+    assert episodes["global_step"][~long].tolist() == list(range(2, 21, 2))
+    assert np.isnan(episodes["success"][~long]).all()
+
+
+def test_a_run_that_never_acts_is_logged_validated_and_resumed(curves):
+    def offline(args):
+        with Run(args) as run:
+            agent = toy.Agent(run.task)
+            run.start(agent=agent)
+            while run.running():
+                run.advance(5)
+                run.validate(agent.act)
+            return run.finish(agent.act)
+
+    offline(Args(run_dir="run", eval_frequency=20))
+    assert offline(Args(resume="run", total_timesteps=50))["global_step"] == 50
+    assert steps_logged("run") == [10, 20, 30, 40, 50]
+    assert column("run", "eval/return") == {20: 3, 40: 3, 50: 3}
+    assert not len(read_episodes("run")["return"])
 
 
 def test_runs_started_together_get_folders_of_their_own():
@@ -151,6 +183,7 @@ def test_resume_continues_from_the_last_checkpoint(clock, capsys):
     assert [summary[name] for name in ("global_step", "updates", "seconds", "last")] == [60, 30, 30, 24]
     assert steps_logged("run") == [10, 20, 24, 30, 40, 48, 50, 60]
     assert column("run", "charts/episodes")[60] == 20
+    assert read_episodes("run")["global_step"].tolist() == np.repeat(range(6, 61, 6), 2).tolist()
     assert column("run", "charts/learning_rate")[30] == pytest.approx(0.2 * (1 - 28 / 60))
     parts = load_run("run", Args)[2]
     assert (parts["optimiser"]["state"][0]["step"], parts["replay"]["added"], parts["agent"]["scale.count"]) == (
@@ -221,7 +254,12 @@ def test_a_failed_save_leaves_the_last_checkpoint_whole(monkeypatch):
     with pytest.raises(OSError, match="No space"):
         train(Args(resume="run", total_timesteps=50))
     assert Path("run/checkpoint.pt").read_bytes() == before
-    assert {path.name for path in Path("run").iterdir()} == {"config.json", "metrics.jsonl", "checkpoint.pt"}
+    assert {path.name for path in Path("run").iterdir()} == {
+        "config.json",
+        "metrics.jsonl",
+        "episodes.csv",
+        "checkpoint.pt",
+    }
 
 
 def test_divergence_stops_the_run_before_it_is_saved():
