@@ -53,6 +53,7 @@ from wrappers.training import (
     multiples_passed,
     set_learning_rate,
 )
+from wrappers.training.embedding_plot import plot_embedding
 
 __all__ = ["Args", "load_policy", "train"]
 
@@ -692,6 +693,15 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         run.validate(learner.agent.act)
 
 
+@torch.no_grad()
+def draw_embedding(learner: Learner, path: Path) -> None:
+    """Show whether actions with like effects have got like codes."""
+    vae, batch = learner.agent.representation, learner.vae_replay.sample(min(len(learner.vae_replay), 2000))
+    condition, change = learner.condition_and_change(batch)
+    _, code, _ = vae.encode(condition, batch.parameters)
+    plot_embedding(vae.rows(), batch.choice, code, change, path)
+
+
 def train(args: Args) -> dict[str, Any]:
     """Train, evaluate the final policy, and return the run's summary."""
     with Run(args) as run:
@@ -709,7 +719,10 @@ def train(args: Args) -> dict[str, Any]:
         )
         warm_up(run, learner, args)
         learn(run, learner, args)
-        return run.finish(agent.act)
+        summary = run.finish(agent.act)
+        if not args.evaluate and len(learner.vae_replay):
+            draw_embedding(learner, run.folder / "embedding.png")
+        return summary
 
 
 if __name__ == "__main__":
