@@ -1,0 +1,44 @@
+"""A P-DQN learner with a filled replay, built without a run."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, Tuple
+
+from algos.pdqn import Agent, Args, Learner
+from wrappers.actions import ActionLayout
+from wrappers.training import Step, Task
+
+# Two parameters for the first choice, one for the second and none for the third.
+HYBRID = Tuple((Discrete(3), Tuple((Box(-1, 1, (2,)), Box(-1, 1, (1,)), Box(-1, 1, (0,))))))
+USED = torch.tensor([[1.0, 1.0], [1.0, 0.0], [0.0, 0.0]])
+READINGS = 4
+
+# Enough to pass through every phase in a fraction of a second.
+BRIEF = {"total_timesteps": 400, "learning_starts": 200, "batch_size": 32, "eval_episodes": 2}
+
+
+def make_learner(actions=HYBRID, device="cpu", masked=False, **settings):
+    torch.manual_seed(0)
+    args = Args(**{"env_id": "any", "num_envs": 64, "buffer_size": 64, "batch_size": 32, **settings})
+    task = Task(Box(-1, 1, (READINGS,)), ActionLayout(actions), masked)
+    agent = Agent(task, args)
+    for network in agent.actor, agent.critic:  # large enough for a wrong output to show
+        torch.nn.init.normal_(network.output.weight, std=0.05)
+        torch.nn.init.normal_(network.output.bias, std=0.05)
+
+    random, count = np.random.default_rng(0), args.num_envs
+    observation, next_observation = random.uniform(0.01, 0.5, (2, count, task.observation_size))
+    choice, parameters, proposals = (part.numpy() for part in agent.act_at_random(torch.tensor(observation).float()))
+    ended = random.random(count) < 0.2
+    step = Step(observation, choice, parameters, random.random(count), next_observation, ended, ended, np.ones(count))
+    learner = Learner(agent, args, torch.device(device))
+    learner.replay.add(step, extra=None if args.multi_pass else proposals)
+    return learner
+
+
+class Known(torch.nn.Module):
+    """Stands in for an actor or a critic."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
