@@ -1,7 +1,8 @@
 """A replay buffer that lives on the training device."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import psutil
@@ -27,6 +28,12 @@ class Batch(NamedTuple):
     continues: torch.Tensor  # [B], bool
 
 
+def _widths(task: Task, extra_size: int) -> list[int]:
+    """How many columns of a row each field of a `Batch` takes. Pixels are kept apart."""
+    observation = task.observation_size - (math.prod(task.image_shape) if task.image_shape else 0)
+    return [observation, 1, task.actions.num_parameters, 1, observation, 1, 1, extra_size, 1]
+
+
 class Replay:
     """A ring of transitions in one packed tensor, with any pixels kept apart as bytes.
 
@@ -35,8 +42,7 @@ class Replay:
 
     def __init__(self, task: Task, size: int, num_envs: int, device: torch.device, extra_size: int = 0) -> None:
         self._pixels = math.prod(task.image_shape) if task.image_shape else 0
-        observation, parameters = task.observation_size - self._pixels, task.actions.num_parameters
-        self._widths = [observation, 1, parameters, 1, observation, 1, 1, extra_size, 1]  # as the fields of Batch
+        self._widths = _widths(task, extra_size)
         self._num_envs = num_envs
         self._capacity = -(-size // num_envs) * num_envs  # whole vector steps, so that a copy's rows are evenly spaced
         if task.actions.num_choices > 2**24:  # as far as float32 counts
@@ -57,12 +63,29 @@ class Replay:
 
         self._host_rows = self._rows.numpy() if device.type == "cpu" else None  # NumPy writes several times as fast
         self._added = self._length = 0
-        # Tensors, so that a CUDA graph sees them change. Only a replay of images has to say where its rows start.
+        # Tensors, so that a CUDA graph sees them change.
         self._size, self._first = torch.zeros(2, dtype=torch.int64, device=device)
         self._newest: np.ndarray | None = None
 
+    @classmethod
+    def from_state(cls, state: dict[str, Any], task: Task, size: int, num_envs: int, device: torch.device) -> Self:
+        """The replay that was built with these arguments and saved as `state`, whatever its `extra_size`."""
+        replay = cls(task, size, num_envs, device, extra_size=state["rows"].shape[1] - sum(_widths(task, 0)))
+        replay.load_state_dict(state)
+        return replay
+
     def __len__(self) -> int:
         return self._length
+
+    @property
+    def capacity(self) -> int:
+        """How many rows the ring has. Transition i, counted over all copies, goes to row i % capacity."""
+        return self._capacity
+
+    @property
+    def added(self) -> int:
+        """How many transitions have ever been added. The newest `len(self)` of them are held."""
+        return self._added
 
     def add(self, step: Step, extra: np.ndarray | None = None) -> None:
         """Store one transition from each copy."""
@@ -91,14 +114,35 @@ class Replay:
 
     def sample_sequence(self, batch_size: int, length: int) -> list[Batch]:
         """Uniform transitions and those that followed them. Past one that does not continue, that one repeats."""
-        index = torch.randint(2**62, (batch_size,), device=self._rows.device) % self._size
-        if self._frames:
-            index = (index + self._first) % self._capacity
+        index = self.draw(batch_size)
         sequence = [self._read(index)]
         for _ in range(length - 1):
             index = (index + self._num_envs * sequence[-1].continues) % self._capacity
             sequence.append(self._read(index))
         return sequence
+
+    def draw(self, batch_size: int) -> torch.Tensor:
+        """The numbers of uniform rows, with replacement."""
+        index = torch.randint(2**62, (batch_size,), device=self._rows.device) % self._size
+        return (index + self._first) % self._capacity if self._frames else index  # only images leave gaps in the ring
+
+    def window(self, rows: torch.Tensor, before: int, after: int) -> tuple[Batch, torch.Tensor]:
+        """Each row's transition with those of the same copy before and after it, across the ends of episodes.
+
+        The fields are [before + 1 + after, B, ...]. So is the second result, which is false for places older or newer
+        than anything held. Those are filled with the row itself, and do not continue.
+        """
+        age = (rows - self._first) % self._capacity
+        ages = age + self._num_envs * torch.arange(-before, after + 1, device=rows.device)[:, None]
+        held = (ages >= 0) & (ages < self._size)
+        flat = self._read(((torch.where(held, ages, age) + self._first) % self._capacity).flatten())
+        batch = Batch(*(field.view(*held.shape, *field.shape[1:]) for field in flat))
+        return batch._replace(continues=batch.continues & held), held
+
+    def batches(self, batch_size: int) -> Iterator[Batch]:
+        """Every transition once, oldest first."""
+        numbers = torch.arange(self._added - self._length, self._added, device=self._rows.device)
+        return map(self._read, (numbers % self._capacity).split(batch_size))
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"rows": filled_part(self._rows, self._added), "added": self._added}
@@ -107,6 +151,7 @@ class Replay:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._added, self._newest = state["added"], None  # the environments restart, so no episode goes on
         self._rows[: self._added] = state["rows"]
+        self._first.zero_()
         if self._frames:
             self._frames.load_state_dict(state["frames"])
         self._keep(self._added)
@@ -117,6 +162,7 @@ class Replay:
         if self._frames:
             while length and not self._frames.is_whole((self._added - length) % self._capacity):
                 length -= self._num_envs
+        if self._added != length:
             self._first.fill_(self._added - length)
         if length != self._length:
             self._length = length
