@@ -1,100 +1,147 @@
-"""Train with a script's plain command on several seeds, and report every run.
+"""Train with the scripts' plain commands on several seeds, and report every run.
 
     python -m benchmark.scores hyar-platform
+    python -m benchmark.scores hybrid --scripts hyar ppo --jobs 4
 
-Each run is a process of its own on one CPU thread. The results replace benchmark/results/SUITE.json.
+Each run is a process of its own on one CPU thread. Repeat an interrupted command to skip the finished runs and resume
+the rest. Once all of a suite's runs have ended, they replace OUTPUT/SUITE.json.
 """
 
 import json
-import os
+import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-import tomllib
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import tyro
+from tqdm import tqdm
 
-ROOT = Path(__file__).parent.parent
+from benchmark.catalogue import ROOT, Suite, select
+from benchmark.job import Job
+from wrappers import UsageError
 
-# The command after `python`, and its seeds. Presets were tuned on seeds from 101.
-SUITES: dict[str, tuple[str, range]] = {
-    f"{file.stem}-{task}": (f"algos/{file.stem}.py {suite['flags']}", range(1, suite["seeds"] + 1))
-    for file in sorted((ROOT / "benchmark" / "suites").glob("*.toml"))
-    for task, suite in tomllib.loads(file.read_text(encoding="utf-8")).items()
-}
+Results = Iterator[tuple[Job, dict[str, Any]]]
 
 
 @dataclass
 class Args:
-    suite: tyro.conf.Positional[str]
-    """SCRIPT-TASK, from benchmark/suites/SCRIPT.toml; any other name prints the list."""
-    jobs: int = 1
-    """Runs at a time. Keep it below the number of cores."""
+    suites: tyro.conf.Positional[list[str]]
+    """hybrid, classic, or SCRIPT-TASK from benchmark/suites/SCRIPT.toml; any other name prints the list"""
+    scripts: list[str] = field(default_factory=list)
+    """only these scripts, such as hyar ppo sb3_ppo"""
+    tasks: list[str] = field(default_factory=list)
+    """only these tasks, such as goal move-8"""
+    jobs: int | None = None
+    """runs at a time; by default 1, or 256 with --slurm. Keep it within the number of cores"""
     output: Path = ROOT / "benchmark" / "results"
-    """The folder for the results."""
+    """the folder for the results"""
+    work: Path = ROOT / "runs" / "benchmark"
+    """the folder for the runs themselves"""
+    fresh: bool = False
+    """delete these suites' earlier runs from the work folder, and run them again"""
+    slurm: bool = False
+    """submit the runs as a Slurm array, and wait for it"""
+    slurm_partition: str | None = None
+    """by default the cluster's own"""
+    slurm_minutes: int = 60
+    """each job's time limit, at which it is requeued"""
+    slurm_gigabytes: float = 4
+    """each job's memory"""
 
 
-def run_seed(command: str, seed: int) -> dict[str, Any]:
-    """A run's summary, with the time and peak memory of its whole process. A failed run has an "error" instead."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *command.split(), "--no-cuda", f"--seed={seed}", f"--run-dir={folder}"],
-            cwd=ROOT,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-            stdout=output,
-            stderr=output,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            output.seek(0)
-            return {"seed": seed, "error": f"exit {process.returncode}: {output.read().strip()[-300:]}"}
-        return {
-            "seed": seed,
-            **json.loads(Path(folder, "summary.json").read_text()),
-            "command_seconds": time.perf_counter() - began,
-            "cpu_seconds": usage.ru_utime + usage.ru_stime,
-            "peak_megabytes": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
-        }
+def run_locally(jobs: list[Job], at_once: int) -> Results:
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        futures = {pool.submit(job): job for job in jobs}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)  # Ctrl-C reaches the running ones, which save a checkpoint
 
 
-def table_row(run: dict[str, Any]) -> str:
+def describe(job: Job, run: dict[str, Any]) -> str:
     if "error" in run:
-        return f"| {run['seed']} | failed: {run['error']!r} |"
-    success = "" if run["eval_success"] is None else f"{run['eval_success']:.3f}"
+        return f"{job.suite.name}, seed {job.seed}: FAILED, {run['error']}"
+    success = "" if run["eval_success"] is None else f", success {run['eval_success']:.3f}"
+    cpu = f" ({run['cpu_seconds']:.0f} s of CPU time in all)" if "cpu_seconds" in run else " (resumed)"
     return (
-        "| {seed} | {eval_return:.4f} | {success} | {global_step:,} "
-        "| {seconds:.0f} | {command_seconds:.0f} | {cpu_seconds:.0f} | {peak_megabytes:.0f} |"
-    ).format(**run, success=success)
+        f"{job.suite.name}, seed {job.seed}: return {run['eval_return']:.4f}{success}, "
+        f"after {run['global_step']:,} steps and {run['seconds']:.0f} s{cpu}"
+    )
+
+
+def write_results(suite: Suite, ended: dict[Job, dict[str, Any]], output: Path) -> None:
+    """One line for the settings and one for each run, failed ones included."""
+    settings = next((job.settings() for job, run in ended.items() if "error" not in run), {})
+    runs = ",\n".join(json.dumps(run) for run in sorted(ended.values(), key=lambda run: run["seed"]))
+    text = f'{{"command": {json.dumps(suite.typed())},\n"settings": {json.dumps(settings)},\n"runs": [\n{runs}\n]}}\n'
+    (output / f"{suite.name}.json").write_text(text, encoding="utf-8")
+    if failed := sum("error" in run for run in ended.values()):
+        tqdm.write(f"{suite.name}: {failed} of {len(ended)} runs failed, so it has no mean.")
+    else:
+        tqdm.write(f"{suite.name}: mean return {statistics.mean(run['eval_return'] for run in ended.values()):.4f}")
+
+
+def require_writable(folder: Path, flag: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder} ({error.strerror}). Give another {flag}.") from None
+
+
+def start(jobs: list[Job], args: Args) -> Results:
+    """Every job with its result: first those that had finished before, then the others as they end."""
+    saved = {job: result for job in jobs if (result := job.saved_result())}
+    left = [job for job in jobs if job not in saved]
+    if not (args.slurm and left):
+        return chain(saved.items(), run_locally(left, args.jobs or 1))
+    from benchmark.slurm import run_on_slurm
+
+    limits = args.slurm_partition, args.slurm_minutes, args.slurm_gigabytes
+    return chain(saved.items(), run_on_slurm(left, args.work / "slurm", args.jobs or 256, *limits))
 
 
 def main(args: Args) -> int:
-    if args.suite not in SUITES or args.jobs < 1:
-        sys.exit(f"Choose a suite from {', '.join(SUITES)}, and at least one job.")
-    command, seeds = SUITES[args.suite]
-    args.output.mkdir(parents=True, exist_ok=True)
-    print("| Seed | Return | Success | Steps | Training, s | Whole command, s | Its CPU time, s | Peak memory, MB |")
-    print("|--:" * 8 + "|", flush=True)
-    runs = []
-    with ThreadPoolExecutor(args.jobs) as pool:
-        for run in pool.map(partial(run_seed, command), seeds):
-            runs.append(run)
-            print(table_row(run), flush=True)
-    results = {"command": f"python {command}", "runs": runs}
-    (args.output / f"{args.suite}.json").write_text(json.dumps(results, indent=1) + "\n")
-    if any("error" in run for run in runs):
-        return 1
-    print(f"Mean return {statistics.mean(run['eval_return'] for run in runs):.4f}")
-    return 0
+    suites = select(args.suites, args.scripts, args.tasks)
+    if min(1 if args.jobs is None else args.jobs, args.slurm_minutes) < 1 or not args.slurm_gigabytes > 0:
+        raise UsageError("--jobs, --slurm-minutes and --slurm-gigabytes must be above 0.")
+    if args.slurm and not shutil.which("sbatch"):
+        raise UsageError("--slurm needs sbatch, which is not on the PATH. Run this on a login node, or leave it out.")
+    require_writable(args.output, "--output")
+    require_writable(args.work, "--work")
+
+    launch, jobs = datetime.now(UTC).isoformat(timespec="seconds"), []
+    for suite in suites:
+        folder = suite.folder(args.work.resolve())
+        if args.fresh and folder.exists():
+            shutil.rmtree(folder)
+        jobs += [Job(suite, seed, folder / f"seed-{seed}", launch) for seed in suite.seeds]
+    # Scripts take turns on a task, so that a change in the machine's load falls on them alike.
+    tasks = [suite.task for suite in suites]
+    jobs.sort(key=lambda job: (tasks.index(job.suite.task), job.seed))
+
+    ended: dict[Suite, dict[Job, dict[str, Any]]] = {suite: {} for suite in suites}
+    for job, run in tqdm(start(jobs, args), total=len(jobs), unit="run", disable=None):
+        tqdm.write(describe(job, run))
+        ended[job.suite][job] = run
+        if len(ended[job.suite]) == len(job.suite.seeds):
+            write_results(job.suite, ended[job.suite], args.output)
+        sys.stdout.flush()
+    return int(any("error" in run for runs in ended.values() for run in runs.values()))
 
 
 if __name__ == "__main__":
-    sys.exit(main(tyro.cli(Args, description=__doc__)))
+    try:
+        sys.exit(main(tyro.cli(Args, description=__doc__)))
+    except UsageError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. Repeat the command, without --fresh, to go on.")

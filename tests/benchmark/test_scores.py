@@ -1,18 +1,115 @@
+"""The launcher, with a stand-in for a script so that each run takes milliseconds."""
+
 import json
+from dataclasses import replace
 
-from benchmark import scores
+import pytest
 
-BRIEF = "algos/hyar.py --total-timesteps 256 --pretrain-updates 1 --eval-episodes 3"
+from benchmark import catalogue, scores
+from benchmark.catalogue import Suite, select
+from benchmark.job import read_curve
+from wrappers import UsageError
+
+# It scores its seed. With a file named `break` beside it, seed 2 leaves a checkpoint and fails.
+STAND_IN = """
+import json, pathlib, sys
+flags = dict(word[2:].split("=") for word in sys.argv[1:] if "=" in word)
+here, run = pathlib.Path(__file__).parent, pathlib.Path(flags.get("resume") or flags["run-dir"])
+with (here / "calls").open("a") as calls:
+    print("resume" if "resume" in flags else flags["seed"], file=calls)
+if "resume" not in flags:
+    run.mkdir()
+    (run / "config.json").write_text(json.dumps({"seed": int(flags["seed"]), "rate": flags["rate"]}))
+    (run / "checkpoint.pt").touch()
+seed = json.loads((run / "config.json").read_text())["seed"]
+if seed == 2 and (here / "break").exists():
+    sys.exit("it broke")
+(run / "metrics.jsonl").write_text(json.dumps({"global_step": 8, "seconds": 1, "eval/return": seed}))
+(run / "summary.json").write_text(json.dumps({"global_step": 8, "seconds": 1, "eval_return": seed, "eval_success": 0}))
+"""
 
 
-def test_every_seed_is_reported_and_a_failure_is_never_averaged_away(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(scores.SUITES, "brief", (BRIEF, range(-1, 1)))  # -1 is not a valid seed
-    assert scores.main(scores.Args("brief", jobs=2, output=tmp_path)) == 1
-    failed, finished = json.loads((tmp_path / "brief.json").read_text())["runs"]
-    assert "--seed must be at least 0" in failed["error"]
-    assert (finished["seed"], finished["global_step"], finished["eval_episodes"]) == (0, 256, 3)
-    assert 50 < finished["peak_megabytes"] < 5000
-    output = capsys.readouterr().out
-    assert "| -1 | failed" in output
-    assert scores.table_row(finished) in output
-    assert "Mean" not in output
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    """Runs the stand-in's suite. Returns the exit status, the result file and the calls that were made."""
+    (tmp_path / "script.py").write_text(STAND_IN)
+
+    def launch(rate=1, resumable=True, **settings):
+        suite = Suite("toy", "task", f"{tmp_path / 'script.py'} --rate={rate}", range(1, 4), resumable)
+        monkeypatch.setattr(catalogue, "read_suites", lambda: {suite.name: suite})
+        (tmp_path / "calls").write_text("")
+        status = scores.main(scores.Args(["toy-task"], output=tmp_path, work=tmp_path / "work", **settings))
+        results = json.loads((tmp_path / "toy-task.json").read_text())
+        return status, results, sorted((tmp_path / "calls").read_text().split())
+
+    return launch
+
+
+def test_a_failure_is_reported_and_never_averaged_away(launch, tmp_path, capsys):
+    (tmp_path / "break").touch()
+    status, results, _ = launch(jobs=2)
+    assert status == 1
+    assert [run.get("eval_return") for run in results["runs"]] == [1, None, 3]
+    assert results["runs"][1]["error"] == "exit 1: it broke"
+    assert "1 of 3 runs failed, so it has no mean" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("resumable", "call"), [(True, "resume"), (False, "2")])
+def test_a_second_launch_skips_what_is_finished_and_completes_the_rest(launch, tmp_path, capsys, resumable, call):
+    (tmp_path / "break").touch()
+    launch(resumable=resumable)
+    (tmp_path / "break").unlink()
+    status, results, calls = launch(resumable=resumable)
+    assert (status, calls) == (0, [call])
+    assert ["cpu_seconds" in run for run in results["runs"]] == [True, not resumable, True]
+    assert "mean return 2.0000" in capsys.readouterr().out
+
+
+def test_runs_of_other_flags_or_other_code_are_never_reused(launch, tmp_path):
+    assert launch()[2] == ["1", "2", "3"]
+    assert launch()[2] == []
+    assert launch(fresh=True)[2] == ["1", "2", "3"]
+    _, results, calls = launch(rate=2)
+    assert (results["settings"], calls) == ({"rate": "2"}, ["1", "2", "3"])
+    (tmp_path / "script.py").write_text(STAND_IN + "# edited")
+    assert launch(rate=2)[2] == ["1", "2", "3"]
+
+
+def test_a_real_script_leaves_its_summary_settings_and_curve(tmp_path, monkeypatch):
+    suite = Suite("hyar", "brief", "algos/hyar.py --total-timesteps 256 --pretrain-updates 1", range(1, 2))
+    monkeypatch.setattr(catalogue, "read_suites", lambda: {suite.name: suite})
+    assert scores.main(scores.Args([suite.name], output=tmp_path, work=tmp_path)) == 0
+    results = json.loads((tmp_path / "hyar-brief.json").read_text())
+    (run,) = results["runs"]
+    assert (results["settings"]["num_envs"], run["global_step"], run["curve"][-1][0]) == (64, 256, 256)
+    assert 50 < run["peak_megabytes"] < 5000
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"suites": ["hybird"]}, "no suite 'hybird'. Choose from: hybrid, classic"),
+        ({"scripts": ["sac"]}, "no script 'sac'"),
+        ({"tasks": ["pong"]}, "no task 'pong'"),
+        ({"tasks": ["cartpole"]}, "nothing to run"),
+        ({"jobs": 0}, "--jobs"),
+        ({"slurm": True}, "needs sbatch"),
+        ({"output": catalogue.ROOT / "README.md" / "results"}, "Give another --output"),
+    ],
+)
+def test_bad_input_stops_before_any_job(change, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UsageError, match=message):
+        scores.main(replace(scores.Args(["hybrid"], output=tmp_path, work=tmp_path), **change))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_group_is_narrowed_by_script_and_task():
+    chosen = select(["hybrid", "ppo-goal"], ["hyar", "ppo"], ["goal"])
+    assert [suite.name for suite in chosen] == ["hyar-goal", "ppo-goal"]
+
+
+def test_a_long_curve_is_thinned_and_keeps_its_end(tmp_path):
+    rows = [{"global_step": step, "seconds": 0.12345, "eval/return": 0.0} for step in range(100)]
+    (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert read_curve(tmp_path) == [[step, 0.123, 0.0, None] for step in range(0, 100, 3)]

@@ -1,0 +1,80 @@
+"""What there is to run: each suite is one script on one task, listed in benchmark/suites/SCRIPT.toml."""
+
+import hashlib
+import shlex
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrappers import UsageError
+
+ROOT = Path(__file__).parent.parent
+
+HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-6", "move-8", "move-10")
+# A group is every script's suites for these tasks.
+GROUPS = {
+    "hybrid": (*HYBRID_TASKS, "platform-race"),
+    "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
+}
+
+
+@dataclass(frozen=True)
+class Suite:
+    script: str
+    task: str
+    command: str  # what follows `python`
+    seeds: range  # from 1; presets are tuned on seeds from 101
+    resumable: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.script}-{self.task}"
+
+    @property
+    def words(self) -> list[str]:
+        return self.command.split()
+
+    def typed(self) -> str:
+        """The command as it would be typed in a shell."""
+        return shlex.join(["python", *self.words])
+
+    def folder(self, work: Path) -> Path:
+        """Where its runs go. The name follows the flags and the code, so that runs of other settings never mix in."""
+        digest = hashlib.sha256(self.command.encode())
+        for source in [ROOT / self.words[0], *sorted((ROOT / "wrappers").rglob("*.py"))]:
+            digest.update(source.read_bytes())
+        return work / f"{self.name}-{digest.hexdigest()[:8]}"
+
+
+def read_suites() -> dict[str, Suite]:
+    suites = []
+    for file in sorted((ROOT / "benchmark" / "suites").glob("*.toml")):
+        tasks = tomllib.loads(file.read_text(encoding="utf-8"))
+        program, resumable = tasks.pop("program", f"algos/{file.stem}.py"), tasks.pop("resumable", True)
+        for task, entry in tasks.items():
+            suites.append(
+                Suite(file.stem, task, f"{program} {entry['flags']}", range(1, entry["seeds"] + 1), resumable)
+            )
+    return {suite.name: suite for suite in suites}
+
+
+def select(names: list[str], scripts: list[str], tasks: list[str]) -> list[Suite]:
+    """The named suites and groups, narrowed to some scripts and tasks if any are given."""
+    suites = read_suites()
+    for kind, given, known in [
+        ("suite", names, [*GROUPS, *suites]),
+        ("script", scripts, [suite.script for suite in suites.values()]),
+        ("task", tasks, [suite.task for suite in suites.values()]),
+    ]:
+        if unknown := [name for name in given if name not in known]:
+            raise UsageError(f"There is no {kind} {unknown[0]!r}. Choose from: {', '.join(dict.fromkeys(known))}.")
+    chosen = {
+        suite.name: suite
+        for name in names
+        for suite in suites.values()
+        if suite.name == name or suite.task in GROUPS.get(name, ())
+        if suite.script in (scripts or [suite.script]) and suite.task in (tasks or [suite.task])
+    }
+    if not chosen:
+        raise UsageError("That leaves nothing to run. Name a suite such as hybrid, and --scripts or --tasks within it.")
+    return list(chosen.values())

@@ -1,0 +1,87 @@
+"""One seed of one suite, as a process of its own on one CPU thread."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmark.catalogue import ROOT, Suite
+
+_CURVE_POINTS = 40
+
+
+@dataclass(frozen=True)
+class Job:
+    """Calling it starts the run, or continues it from its checkpoint, and leaves `result.json` if it finishes."""
+
+    suite: Suite
+    seed: int
+    folder: Path
+    launch: str  # times can be compared only between the jobs of one launch
+
+    def saved_result(self) -> dict[str, Any] | None:
+        file = self.folder / "result.json"
+        return json.loads(file.read_text(encoding="utf-8")) if file.exists() else None
+
+    def failure(self, reason: str) -> dict[str, Any]:
+        return {"seed": self.seed, "error": reason}
+
+    def __call__(self) -> dict[str, Any]:
+        if result := self.saved_result():
+            return result
+        run, log = self.folder / "run", self.folder / "output.txt"
+        resumed = self.suite.resumable and (run / "checkpoint.pt").exists()
+        if run.exists() and not resumed:
+            shutil.rmtree(run)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        start = [*self.suite.words, "--no-cuda", f"--seed={self.seed}", f"--run-dir={run}"]
+        began = time.perf_counter()
+        with log.open("a", encoding="utf-8") as output:
+            process = subprocess.Popen(
+                [sys.executable, *([*self.suite.words, f"--resume={run}"] if resumed else start)],
+                cwd=ROOT,
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+                stdout=output,
+                stderr=output,
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            return self.failure(f"exit {process.returncode}: {log.read_text(encoding='utf-8').strip()[-300:]}")
+
+        result = {"seed": self.seed, **json.loads((run / "summary.json").read_text(encoding="utf-8"))}
+        if resumed:  # this process did only part of the work
+            result["resumed"] = True
+        else:
+            result["command_seconds"] = round(time.perf_counter() - began, 2)
+            result["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 2)
+        result["peak_megabytes"] = round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+        result |= {"launch": self.launch, "machine": platform.machine(), "curve": read_curve(run)}
+        draft = self.folder / "result.draft"
+        draft.write_text(json.dumps(result), encoding="utf-8")
+        draft.replace(self.folder / "result.json")
+        return result
+
+    def settings(self) -> dict[str, Any]:
+        """A finished run's settings after presets, without those that only say which run it is."""
+        config = json.loads((self.folder / "run" / "config.json").read_text(encoding="utf-8"))
+        return {name: value for name, value in config.items() if name not in ("seed", "run_dir", "resume", "cuda")}
+
+
+def read_curve(run: Path) -> list[list[float | None]]:
+    """Steps, seconds, return and success at evenly spread validations, ending with the final evaluation."""
+    with (run / "metrics.jsonl").open(encoding="utf-8") as lines:
+        rows = [row for row in map(json.loads, lines) if "eval/return" in row]
+    return [
+        [
+            row["global_step"],
+            *(row.get(key) and round(row[key], 3) for key in ("seconds", "eval/return", "eval/success")),
+        ]
+        for row in rows[:: -(len(rows) // _CURVE_POINTS + 1)][::-1]
+    ]
