@@ -53,7 +53,7 @@ class Job:
             _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
-            return self.failure(f"exit {process.returncode}: {log.read_text(encoding='utf-8').strip()[-300:]}")
+            return self.failure(log.read_text(encoding="utf-8").strip()[-300:]) | {"status": process.returncode}
 
         result = {"seed": self.seed, **json.loads((run / "summary.json").read_text(encoding="utf-8"))}
         if resumed:  # this process did only part of the work

@@ -40,9 +40,9 @@ class Args:
     """Runs behind each figure."""
 
 
-def make_peer(args: Any) -> BaseAlgorithm:
+def make_peer(args: Any, device: str = "cpu") -> BaseAlgorithm:
     envs = make_vec_env(args.env_id, args.num_envs, seed=0)
-    shared = {"policy": "MlpPolicy", "env": envs, "device": "cpu", "learning_rate": args.learning_rate}
+    shared = {"policy": "MlpPolicy", "env": envs, "device": device, "learning_rate": args.learning_rate}
     if args.algorithm == "ppo":
         return sb3.PPO(
             n_steps=args.num_steps,

@@ -68,7 +68,7 @@ def run_locally(jobs: list[Job], at_once: int) -> Results:
 
 def describe(job: Job, run: dict[str, Any]) -> str:
     if "error" in run:
-        return f"{job.suite.name}, seed {job.seed}: FAILED, {run['error']}"
+        return f"{job.suite.name}, seed {job.seed}: FAILED with status {run.get('status')}: {run['error']}"
     success = "" if run["eval_success"] is None else f", success {run['eval_success']:.3f}"
     cpu = f" ({run['cpu_seconds']:.0f} s of CPU time in all)" if "cpu_seconds" in run else " (resumed)"
     return (

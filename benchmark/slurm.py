@@ -1,5 +1,8 @@
 """Jobs as one Slurm array, through submitit. The nodes must share this folder and this Python environment."""
 
+import signal
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ from wrappers import UsageError
 
 _SIGNAL_LEAD_SECONDS = 30  # before the time limit
 _REQUEUES_FOR_TIME = 20
+_POLL_SECONDS = 3
 
 
 @dataclass
@@ -23,7 +27,17 @@ class Requeued(submitit.helpers.Checkpointable):
     job: Job
 
     def __call__(self) -> dict[str, Any]:
-        return self.job()
+        result = self.job()
+        # Slurm pre-empts with SIGTERM, which submitit outlives. Returning would pass that off as the run's end.
+        if result.get("status") in (-signal.SIGTERM, 128 + signal.SIGTERM):
+            sys.exit("Stopped by Slurm.")
+        return result
+
+
+def queued() -> set[str] | None:
+    """The user's pending and running jobs, or None if Slurm did not answer. submitit's own test needs accounting."""
+    answer = subprocess.run(["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True)
+    return None if answer.returncode else set(answer.stdout.split())
 
 
 def run_on_slurm(
@@ -48,12 +62,17 @@ def run_on_slurm(
         raise UsageError(f"Slurm refused the jobs. Check the --slurm-… flags against `sinfo`.\n{error}") from None
     try:
         while waiting:
-            time.sleep(1)
-            for job in [job for job, submitted in waiting.items() if submitted.done()]:
-                try:
-                    result = waiting.pop(job).result()
-                except submitit.core.utils.UncompletedJobError as error:
-                    result = job.failure(str(error)[-300:])
+            queue = queued()
+            time.sleep(_POLL_SECONDS)  # a job that has left the queue has this long for its files to show
+            for job, submitted in list(waiting.items()):
+                if submitted.paths.result_pickle.exists():
+                    error = submitted.exception()
+                    result = job.failure(str(error)[-300:]) if error else submitted.result()
+                elif queue is not None and submitted.job_id not in queue:
+                    result = job.saved_result() or job.failure(f"Slurm ended it: see {submitted.paths.stderr}")
+                else:
+                    continue
+                del waiting[job]
                 yield job, result
     finally:
         for submitted in waiting.values():

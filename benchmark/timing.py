@@ -26,8 +26,8 @@ def timed(owner: Any, name: str) -> Iterator[list[float]]:
         yield times
 
 
-def train_quietly(script: ModuleType, **settings: Any) -> dict[str, Any]:
-    """Train on the CPU without validation or output, and leave nothing on disk."""
-    settings |= {"cuda": False, "eval_frequency": 0, "stop_return": None, "eval_episodes": 1}
+def train_quietly(script: ModuleType, cuda: bool = False, **settings: Any) -> dict[str, Any]:
+    """Train without validation or output, and leave nothing on disk."""
+    settings |= {"cuda": cuda, "eval_frequency": 0, "stop_return": None, "eval_episodes": 1}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         return script.train(script.Args(run_dir=folder, **settings))

@@ -50,7 +50,7 @@ def test_a_failure_is_reported_and_never_averaged_away(launch, tmp_path, capsys)
     status, results, _ = launch(jobs=2)
     assert status == 1
     assert [run.get("eval_return") for run in results["runs"]] == [1, None, 3]
-    assert results["runs"][1]["error"] == "exit 1: it broke"
+    assert results["runs"][1] == {"seed": 2, "error": "it broke", "status": 1}
     assert "1 of 3 runs failed, so it has no mean" in capsys.readouterr().out
 
 

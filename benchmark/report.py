@@ -1,0 +1,171 @@
+"""Write the tables and curves of the README and the docs from the result files.
+
+    python -m benchmark.report
+
+In a page, what stands between `<!-- report: NAME -->` and `<!-- end -->` is replaced by the table of that name.
+"""
+
+import math
+import re
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tyro
+from matplotlib.figure import Figure
+
+from benchmark.catalogue import HYBRID_TASKS, ROOT
+from benchmark.results import Result, interquartile_mean, read_results
+from wrappers import UsageError
+
+Results = dict[str, Result]
+
+PAGES = [ROOT / "README.md", ROOT / "docs" / "benchmarks.md"]
+TITLES = [task.replace("-", " ").title() for task in HYBRID_TASKS]
+HEADLINE_SCRIPTS = ("hyar", "ppo", "sb3_ppo", "sb3_sac")
+
+
+@dataclass
+class Args:
+    results: Path = ROOT / "benchmark" / "results"
+    """the folder of result files"""
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def label(script: str) -> str:
+    return f"Stable-Baselines3 {script[4:].upper()}" if script.startswith("sb3_") else f"`{script}.py`"
+
+
+def number(score: float) -> str:
+    return (f"{score:.3f}" if abs(score) < 10 else f"{score:.1f}").replace("-", "−")
+
+
+def cost(result: Result) -> tuple[str, str]:
+    """Mean steps, and the mean CPU time of the whole command. A resumed run has no such time."""
+    steps, seconds = result.values("global_step").mean(), result.values("cpu_seconds").mean()
+    return (
+        f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps / 1e3:.3g}k",
+        "resumed" if math.isnan(seconds) else f"{seconds:.0f} s",
+    )
+
+
+def cell(result: Result | None) -> str:
+    if result is None:
+        return "not run"
+    if result.failed:
+        return f"{result.failed} of {len(result.runs)} failed"
+    clipped = "†" * (result.settings.get("reward_min") is not None)
+    return f"**{number(result.scores.mean())}**{clipped}<br>{', '.join(cost(result))}"
+
+
+def hybrid_results(results: Results) -> dict[str, list[Result | None]]:
+    rows = {script: [results.get(f"{script}-{task}") for task in HYBRID_TASKS] for script in HEADLINE_SCRIPTS}
+    return {script: row for script, row in rows.items() if any(row)}
+
+
+def headline(results: Results) -> str:
+    rows = [[label(script), *map(cell, row)] for script, row in hybrid_results(results).items()]
+    for source, entry in tomllib.loads((ROOT / "benchmark" / "published.toml").read_text(encoding="utf-8")).items():
+        scores = ["" if math.isnan(score) else f"{score:g}" for score in entry["scores"]]
+        rows.append([source + " ‡" * entry.get("second_hand", False), *scores])
+    return table(["", *TITLES], rows)
+
+
+def interval(*scores_by_task: np.ndarray) -> str:
+    return "{} ({} to {})".format(*map(number, interquartile_mean(*scores_by_task)))
+
+
+def overall(results: Results) -> str:
+    """Only for scripts that finished every run of every task."""
+    rows = []
+    for script, row in hybrid_results(results).items():
+        whole = [result.scores for result in row if result and not result.failed]
+        rows.append([label(script), interval(*whole) if len(whole) == len(row) else "incomplete"])
+    return table(["", "Interquartile mean over the eight tasks (95% interval)"], rows)
+
+
+def every_seed(results: Results) -> str:
+    rows = []
+    for name, result in results.items():
+        if result.suite.task.endswith("-race"):
+            continue
+        seeds = ", ".join("failed" if math.isnan(score) else number(score) for score in result.scores)
+        if result.failed:
+            rows.append([f"`{name}`", seeds, *[""] * 5])
+            continue
+        spread = interval(result.scores) if len(result.runs) >= 4 else ""
+        mean = number(result.scores.mean()) + "†" * (result.settings.get("reward_min") is not None)
+        rows.append([f"`{name}`", seeds, mean, spread, f"{result.runs[0]['eval_episodes']:,}", *cost(result)])
+    return table(["Suite", "Seeds from 1", "Mean", "Interquartile mean", "Episodes", "Steps", "CPU time"], rows)
+
+
+def races(results: Results) -> str:
+    """Each of our scripts against the peer of the same algorithm."""
+
+    def times(result: Result) -> str:
+        return ", ".join("never" if math.isinf(seconds) else f"{seconds:.1f}" for seconds in result.seconds_to_stop())
+
+    rows = []
+    for name, ours in results.items():
+        peer = results.get("sb3_" + name.replace("ddpg", "td3"))
+        if not (peer and name.endswith("-race")):
+            continue
+        our_time, its_time = (np.median(result.seconds_to_stop()) for result in (ours, peer))
+        if len({run.get("launch") for run in ours.runs + peer.runs}) > 1:
+            ratio = "not from one launch"
+        else:
+            ratio = "" if math.isinf(our_time + its_time) else f"{its_time / our_time:.1f}"
+        task = f"{ours.settings.get('env_id')} to {ours.settings.get('stop_return')}"
+        rows.append([f"{label(ours.suite.script)}, {task}", times(ours), times(peer), ratio])
+    return table(["", "Our seconds, by seed", "Stable-Baselines3's", "Ratio of medians"], rows)
+
+
+TABLES = {"headline": headline, "overall": overall, "seeds": every_seed, "races": races}
+
+
+def filled(page: str, results: Results) -> str:
+    pattern = re.compile(r"(<!-- report: (\w+) -->).*?(<!-- end -->)", re.DOTALL)
+    return pattern.sub(lambda match: f"{match[1]}\n\n{TABLES[match[2]](results)}\n\n{match[3]}", page)
+
+
+def curves(results: Results, column: int, unit: str) -> Figure:
+    """Every seed's validations against one column of the saved curves. The dot is the final evaluation."""
+    figure = Figure(figsize=(11, 5), layout="constrained")
+    grid, legend = figure.subplots(2, 4, sharey=True), {}
+    for script, row in hybrid_results(results).items():
+        colour = f"C{HEADLINE_SCRIPTS.index(script)}"
+        for axes, result in zip(grid.flat, row, strict=True):
+            for run in result.runs if result else []:
+                if result and "curve" in run:
+                    points = np.array(run["curve"], dtype=float)[:, [column, 3 if result.by_success else 2]]
+                    style = {"color": colour, "alpha": 0.6, "linewidth": 1, "markersize": 4, "markevery": [-1]}
+                    (legend[label(script).strip("`")],) = axes.plot(*points.T, "o-", **style)
+    for axes, title in zip(grid.flat, TITLES, strict=True):
+        axes.set(title=title, xlim=(0, None), ylim=(-0.02, 1.02))
+        axes.ticklabel_format(axis="x", scilimits=(0, 4), useMathText=True)
+        axes.grid(alpha=0.3)
+    figure.supxlabel(unit)
+    figure.supylabel("success rate, or return on Platform")
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend), frameon=False)
+    return figure
+
+
+def main(args: Args) -> None:
+    results = read_results(args.results)
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8"), results), encoding="utf-8")
+    for column, (name, unit) in enumerate([("steps", "environment steps"), ("seconds", "seconds of training")]):
+        curves(results, column, unit).savefig(ROOT / "docs" / "images" / f"hybrid-{name}.png", dpi=90)
+
+
+if __name__ == "__main__":
+    try:
+        main(tyro.cli(Args, description=__doc__))
+    except UsageError as error:
+        sys.exit(f"error: {error}")

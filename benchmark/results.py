@@ -1,0 +1,74 @@
+"""Reading result files, and the statistics that are reported of them."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from benchmark.catalogue import HYBRID_TASKS, Suite, read_suites
+from wrappers import UsageError
+
+
+@dataclass
+class Result:
+    """All the runs of one suite."""
+
+    suite: Suite
+    settings: dict[str, Any]
+    runs: list[dict[str, Any]]
+
+    @property
+    def by_success(self) -> bool:
+        """Whether the score is the success rate, as in the papers, rather than the return."""
+        return self.suite.task.startswith(HYBRID_TASKS[1:])
+
+    @property
+    def failed(self) -> int:
+        return sum("error" in run for run in self.runs)
+
+    def values(self, name: str) -> np.ndarray:
+        """One for each run, and NaN where a run lacks it, so that no mean leaves a failure out."""
+        return np.array([run.get(name, math.nan) for run in self.runs], dtype=float)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.values("eval_success" if self.by_success else "eval_return")
+
+    def seconds_to_stop(self) -> np.ndarray:
+        """Each run's training time, less validation, if it reached `stop_return`; else infinity."""
+        reached = self.values("global_step") < self.settings.get("total_timesteps", 0)
+        return np.where(reached, self.values("seconds") - self.values("validation_seconds"), math.inf)
+
+
+def read_results(folder: Path) -> dict[str, Result]:
+    """The results in a folder by suite. One that today's suite of its name would not produce is refused."""
+    suites, results = read_suites(), {}
+    if not (files := sorted(folder.glob("*.json"))):
+        raise UsageError(f"{folder} holds no results. Make some with `python -m benchmark.scores`.")
+    for file in (file for file in files if file.stem in suites):
+        suite, saved = suites[file.stem], json.loads(file.read_text(encoding="utf-8"))
+        if saved["command"] != suite.typed() or [run["seed"] for run in saved["runs"]] != list(suite.seeds):
+            raise UsageError(
+                f"{file} came from other flags or seeds than the suite has now ({saved['command']}). "
+                f"Run `python -m benchmark.scores {suite.name}` again, or delete the file."
+            )
+        results[suite.name] = Result(suite, saved.get("settings", {}), saved["runs"])
+    return {name: results[name] for name in suites if name in results}
+
+
+def interquartile_mean(*scores_by_task: np.ndarray) -> tuple[float, float, float]:
+    """The mean of the middle half of all runs, and its 95% interval from resampling each task's runs on their own.
+
+    This is the stratified bootstrap of Agarwal et al., arXiv 2108.13264.
+    """
+
+    def statistic(*samples: np.ndarray, axis: int = -1) -> Any:
+        return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
+
+    interval = stats.bootstrap(scores_by_task, statistic, method="percentile", rng=np.random.default_rng(0))
+    low, high = interval.confidence_interval
+    return float(statistic(*scores_by_task)), float(low), float(high)

@@ -1,0 +1,68 @@
+import json
+
+import numpy as np
+import pytest
+
+from benchmark import report
+from benchmark.catalogue import Suite, read_suites
+from benchmark.results import Result, interquartile_mean, read_results
+from wrappers import UsageError
+
+
+def result(name, runs, **settings):
+    usual = {"global_step": 2e6, "cpu_seconds": 60, "eval_return": 30, "eval_episodes": 2000, "launch": "first"}
+    suite = Suite(*name.split("-", 1), "", range(1, len(runs) + 1))
+    return {name: Result(suite, settings, [run if "error" in run else usual | run for run in runs])}
+
+
+def test_the_interquartile_mean_drops_a_quarter_from_each_end_of_all_tasks():
+    middle, low, high = interquartile_mean(np.array([0.0, 1, 2, 3]), np.array([4.0, 5, 7, 100]))
+    assert middle == (2 + 3 + 4 + 5) / 4
+    assert low < middle < high
+
+
+def test_runs_are_resampled_within_their_own_task():
+    assert interquartile_mean(np.zeros(4), np.ones(4)) == (0.5, 0.5, 0.5)
+
+
+def test_a_cell_has_the_score_its_cost_and_any_clipping():
+    results = result("ppo-goal", [{"eval_success": 0.8}, {"eval_success": 0.9}], reward_min=0.0)
+    assert "| `ppo.py` | not run | **0.850**†<br>2.0M, 60 s | not run |" in report.headline(results)
+    assert "| `ppo-goal` | 0.800, 0.900 | 0.850† |  | 2,000 | 2.0M | 60 s |" in report.every_seed(results)
+    assert "incomplete" in report.overall(results)
+
+
+def test_a_failed_run_leaves_no_mean():
+    results = result("ppo-goal", [{"eval_success": 0.8}, {"error": "it broke"}])
+    assert "1 of 2 failed" in report.headline(results)
+    assert "| `ppo-goal` | 0.800, failed |  |" in report.every_seed(results)
+
+
+@pytest.mark.parametrize(("launch", "ratio"), [("first", "10.0"), ("second", "not from one launch")])
+def test_a_race_compares_medians_within_one_launch_and_counts_who_never_arrives(launch, ratio):
+    def runs(*seconds, **more):
+        return [{"seconds": each + 1, "validation_seconds": 1, "global_step": each, **more} for each in seconds]
+
+    results = result("ppo-platform-race", runs(1, 2, 3), total_timesteps=99)
+    results |= result("sb3_ppo-platform-race", runs(10, 20, 99, launch=launch), total_timesteps=99)
+    assert f"| 1.0, 2.0, 3.0 | 10.0, 20.0, never | {ratio} |" in report.races(results)
+
+
+def test_a_result_of_other_flags_is_refused(tmp_path):
+    runs = [{"seed": seed} for seed in read_suites()["ppo-platform"].seeds]
+    (tmp_path / "ppo-platform.json").write_text(json.dumps({"command": "python algos/ppo.py --gamma 1", "runs": runs}))
+    with pytest.raises(UsageError, match="came from other flags or seeds"):
+        read_results(tmp_path)
+
+
+def test_the_curves_draw_each_seeds_success():
+    results = result("hyar-goal", [{"curve": [[10, 1.5, 30, 0.25], [20, 3.5, 40, 0.5]]}])
+    (line,) = report.curves(results, 1, "seconds").axes[1].lines
+    assert line.get_xydata().tolist() == [[1.5, 0.25], [3.5, 0.5]]
+
+
+@pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
+def test_the_pages_show_the_committed_results(page):
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- report: " in text
+    assert report.filled(text, read_results(report.Args().results)) == text, "run python -m benchmark.report"
