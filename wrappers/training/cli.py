@@ -1,16 +1,19 @@
 """A script's command line: flags in, and a plain message out when the input is bad."""
 
 import argparse
+import ast
 import contextlib
-import dataclasses
+import gc
+import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import tyro
 
 from wrappers.errors import UsageError
+from wrappers.training.help import help_text
 from wrappers.training.ranges import check_ranges, flag
 from wrappers.training.settings import RunArgs
 
@@ -23,12 +26,15 @@ _REGISTRY = tyro.constructors.ConstructorRegistry()
 
 def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _Args:
     """Read flags into a script's `Args`. A flag that is given wins over the preset, even if it equals the default."""
-    words = [spelt for word in (sys.argv[1:] if argv is None else argv) for spelt in _respell(word, args_class)]
+    words = _respell(sys.argv[1:] if argv is None else argv, get_type_hints(args_class))
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for name in _READ_FIRST:
         first.add_argument(flag(name))
     given = vars(first.parse_known_args(words)[0])
     defaults = args_class(**{name: value for name, value in given.items() if value != "None"})
+    if {"-h", "--help"}.intersection(words):
+        print(help_text(defaults), end="")
+        sys.exit(0)
     check_ranges(defaults)  # tyro would only warn of an edited config.json
     return tyro.cli(args_class, args=words, default=defaults, registry=_REGISTRY)
 
@@ -36,6 +42,7 @@ def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _A
 @contextlib.contextmanager
 def command_line(args_class: type[_Args]) -> Iterator[_Args]:
     """Yield the parsed flags. Bad input, here or in the block, ends the program with a message and no traceback."""
+    gc.freeze()  # or the garbage collector would walk all that torch imported, now and then and again at exit
     try:
         yield parse_args(args_class)
     except UsageError as error:
@@ -65,12 +72,48 @@ def _whole_numbers(field: tyro.constructors.PrimitiveTypeInfo) -> tyro.construct
     )
 
 
-def _respell(word: str, args_class: type[RunArgs]) -> list[str]:
+def _respell(argv: Sequence[str], hints: dict[str, Any]) -> list[str]:
     """Turn spellings that people and sweep agents use, and that tyro refuses, into those it takes."""
-    if match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL):
+    words, rest = [], list(argv)
+    while rest:
+        match = re.fullmatch(r"--([\w-]+)(?:=(.*))?", word := rest.pop(0), re.DOTALL)
+        if not match:
+            words.append(word)
+            continue
         name, value = match[1].replace("-", "_"), match[2]
-        switches = {field.name for field in dataclasses.fields(args_class) if isinstance(field.default, bool)}
-        if name in switches and value and value.lower() in ("true", "false"):
-            return [flag(name if value.lower() == "true" else f"no_{name}")]
-        return [flag(name)] if value is None else [f"{flag(name)}={value}"]
-    return [word]
+        hint = hints.get(name)
+        if value is None:
+            if spelt := rest and _switch_or_list(name, hint, rest[0]):
+                rest.pop(0)
+            words += spelt or [flag(name)]
+        elif _holds(hint, dict):
+            words.append(f"{flag(name)}={_as_json(value)}")
+        else:
+            words += _switch_or_list(name, hint, value) or [f"{flag(name)}={value}"]
+    return words
+
+
+def _switch_or_list(name: str, hint: Any, value: str) -> list[str]:
+    """tyro's words for True, False, [64, 32], (64, 32) or 64,32, if that is what the setting takes."""
+    if hint is bool and value.lower() in ("true", "false"):
+        return [flag(name if value.lower() == "true" else f"no_{name}")]
+    if (_holds(hint, list) or _holds(hint, tuple)) and not value.startswith("--") and re.search(r"[\[(,]", value):
+        if not re.fullmatch(r"[^\[\]()]*|\[[^\[\]()]*\]|\([^\[\]()]*\)", value):
+            raise UsageError(f"{flag(name)} {value} is not a list. Write it as 64 32, or in quotes as '[64, 32]'.")
+        return [flag(name), *(item.strip(" '\"") for item in value.strip("[]()").split(",") if item.strip())]
+    return []
+
+
+def _holds(hint: Any, container: type) -> bool:
+    """Whether a setting is of this type, perhaps or None."""
+    return any(get_origin(each) is container for each in (hint, *get_args(hint)))
+
+
+def _as_json(value: str) -> str:
+    """A sweep agent writes a dict as Python prints it. Other text is left for `Args` to read or refuse."""
+    with contextlib.suppress(ValueError):
+        json.loads(value)
+        return value
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        return json.dumps(ast.literal_eval(value)) if value.startswith("{") else value
+    return value

@@ -115,12 +115,12 @@ def _experiments(runs: list[_Run]) -> dict[str, list[_Run]]:
 
 
 def _draw(axes: "Axes", curves: list[tuple[np.ndarray, np.ndarray]], style: dict[str, Any]) -> None:
-    """Each run ends in a dot. Repeats are faint, with their mean over the stretch that they all cover."""
+    """Each run ends in a dot. Repeats are faint, and in their mean a run that has ended keeps its last value."""
     if len(curves) == 1:
         axes.plot(*curves[0], marker="o", markevery=[-1], markersize=4, **style)
     elif curves:
         for curve in curves:
             axes.plot(*curve, color=style["color"], alpha=0.35, linewidth=0.8, marker="o", markevery=[-1], markersize=4)
         shared = np.unique(np.concatenate([xs for xs, _ in curves]))
-        shared = shared[(shared >= max(xs[0] for xs, _ in curves)) & (shared <= min(xs[-1] for xs, _ in curves))]
+        shared = shared[shared >= max(xs[0] for xs, _ in curves)]
         axes.plot(shared, np.mean([np.interp(shared, *curve) for curve in curves], axis=0), linewidth=2, **style)
