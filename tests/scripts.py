@@ -15,3 +15,9 @@ def script(name):
 def tiny_flags(name):
     """The flags of a run that makes a few updates in well under a second."""
     return [*shlex.split((ROOT / "tests" / "algos" / name / "tiny.txt").read_text()), "--no-cuda"]
+
+
+def skip_pictures(monkeypatch):
+    """Drawing takes several times as long as a tiny run."""
+    monkeypatch.setattr("wrappers.training.run.save_curves", lambda *_: None)
+    monkeypatch.setattr("algos.hyar.draw_embedding", lambda *_: None)

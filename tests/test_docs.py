@@ -2,16 +2,19 @@
 
 import importlib
 import re
+import runpy
 import shlex
 import subprocess
 import sys
-from pathlib import Path
+import tomllib
 
 import pytest
+import torch
 
-ROOT = Path(__file__).parent.parent
+from tests.scripts import ROOT, tiny_flags
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WALKTHROUGH = ROOT / "docs" / "own-environment.md"
+WALKTHROUGH, COPYING = ROOT / "docs" / "own-environment.md", ROOT / "docs" / "copying.md"
 
 
 def blocks(page, language):
@@ -25,7 +28,9 @@ def run_examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if blocks(page, "python") and page != WALKTHROUGH], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES[1:] if blocks(page, "python") and page not in (WALKTHROUGH, COPYING)],
+    ids=lambda page: page.name,
 )
 def test_python_examples_and_their_assertions(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -51,6 +56,45 @@ def test_the_walk_from_an_env_file_to_a_loaded_policy(tmp_path):
     _, script, *flags = shlex.split(blocks(WALKTHROUGH, "bash")[0].replace("\\\n", " "))
     assert blocks(WALKTHROUGH, "text")[0] in python(ROOT / script, *flags, "--no-cuda")
     python("-c", "\n".join(later))
+
+
+def test_the_walk_through_a_change_to_a_copy(tmp_path, monkeypatch):
+    from algos import hyar
+    from wrappers.training import parse_args, plot
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    copy, softer, original, compare = map(shlex.split, "".join(blocks(COPYING, "bash")).splitlines())
+    exec(copy[2], {})
+    file = tmp_path / "softer.py"
+    for diff in blocks(COPYING, "diff"):
+        old, new = ("".join(line[1:] for line in diff.splitlines(True) if line[0] != other) for other in "+-")
+        assert file.read_text(encoding="utf-8").count(old) == 1
+        file.write_text(file.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+
+    subprocess.run([sys.executable, *softer[1:], *tiny_flags("hyar")], check=True)
+    monkeypatch.setattr(sys, "argv", [*original[1:], *tiny_flags("hyar")])
+    runpy.run_path(original[1], run_name="__main__")
+    hyar.train(parse_args(hyar.Args, [*tiny_flags("hyar"), "--run-dir", "runs/hyar"]))
+    changed, unchanged, expected = (
+        torch.load(f"runs/{name}/checkpoint.pt", weights_only=True)["parts"]["agent"]["critics.weight1"]
+        for name in ("softer", "original", "hyar")
+    )
+    assert torch.equal(unchanged, expected)
+    assert not torch.equal(changed, expected)
+
+    assert compare[2] == plot.__name__
+    plot.main(compare[3:])
+    assert (tmp_path / "runs.png").exists()
+    run_examples(COPYING)
+    del sys.modules["softer"]
+
+
+def test_the_install_page_lists_every_extra():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    cells = re.findall(r"^\| (`[^|]+)\|", (ROOT / "docs" / "install.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(re.findall(r"`([\w-]+)`", "".join(cells))) == set(extras)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,0 +1,30 @@
+"""Store a run of each script that has none, and list new public names: python -m tests.released.update
+
+It never replaces a stored run or drops a name. Delete by hand what has not been released.
+"""
+
+import contextlib
+import io
+import sys
+
+from tests.released import names, runs
+from tests.scripts import SCRIPTS
+
+
+def main():
+    for name in SCRIPTS:
+        if not (runs.CURRENT / name).exists():
+            with contextlib.redirect_stdout(io.StringIO()):
+                distinct = runs.store(name)
+            print(f"Stored a run of {name}, whose policy takes {distinct} distinct actions in {runs.STEPS} situations.")
+    names.LIST.touch()
+    released, now = names.listed(), names.current()
+    broken = names.broken(released, now)
+    names.LIST.write_text("".join(f"{line}\n" for line in sorted([*now, *broken])))
+    print(f"Listed {len(now - released)} new lines in {names.LIST.name}.")
+    if broken:
+        sys.exit("These are listed, but are gone or have changed:\n" + "\n".join(broken))
+
+
+if __name__ == "__main__":
+    main()
