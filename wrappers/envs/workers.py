@@ -1,9 +1,14 @@
 """Environments in worker processes: Gymnasium's ``AsyncVectorEnv``, kept from hanging when a worker fails."""
 
+import faulthandler
+import multiprocessing.connection
+import os
 import pickle
+import signal
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,12 +16,14 @@ import gymnasium as gym
 from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
 
 _SECONDS_TO_CLOSE = 30.0
+_SECONDS_AS_AN_ORPHAN = 5.0
 
 
 class AsyncEnvs(AsyncVectorEnv):
     """An ``AsyncVectorEnv``, with the same arguments, that reports any exception and can always be closed.
 
     Gymnasium's class waits for ever on an exception that cannot be pickled, and in ``close`` after a worker has died.
+    With ``ignore_signals``, the workers sit out a Ctrl-C or SIGTERM to the whole job, so the parent can save first.
 
     >>> envs = AsyncEnvs([partial(gym.make, "CartPole-v1")] * 2, autoreset_mode="SameStep")
     >>> envs.get_attr("gravity")
@@ -24,8 +31,25 @@ class AsyncEnvs(AsyncVectorEnv):
     >>> envs.close()
     """
 
-    def __init__(self, env_fns: Sequence[Callable[[], gym.Env]], **kwargs: Any) -> None:
-        super().__init__([partial(_PortableErrors.around, env_fn) for env_fn in env_fns], **kwargs)
+    def __init__(
+        self, env_fns: Sequence[Callable[[], gym.Env]], *, ignore_signals: bool = False, **kwargs: Any
+    ) -> None:
+        self.processes, self._ignore_signals = [], ignore_signals
+        try:
+            with self._naming_the_dead():
+                super().__init__([partial(_build, env_fn, os.getpid(), ignore_signals) for env_fn in env_fns], **kwargs)
+        except BaseException:
+            if self.processes:
+                self.close(terminate=True)
+            raise
+
+    def reset(self, **kwargs: Any) -> Any:
+        with self._naming_the_dead():
+            return super().reset(**kwargs)
+
+    def step(self, actions: Any) -> Any:
+        with self._naming_the_dead():
+            return super().step(actions)
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Ask each worker to close its environment, and end those still running after ``timeout`` (30 seconds)."""
@@ -37,8 +61,50 @@ class AsyncEnvs(AsyncVectorEnv):
             deadline = time.monotonic() + (_SECONDS_TO_CLOSE if timeout is None else timeout)
             for process in self.processes:
                 process.join(max(deadline - time.monotonic(), 0))
+        if self._ignore_signals:
+            for process in self.processes:
+                process.kill()
         self._state = AsyncState.DEFAULT
         super().close_extras(terminate=True)
+
+    @contextmanager
+    def _naming_the_dead(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError) as error:
+            if None in getattr(self, "parent_pipes", [None]):  # the environment itself raised this
+                raise
+            ended = multiprocessing.connection.wait([process.sentinel for process in self.processes], timeout=5)
+            for index, process in enumerate(self.processes):
+                if process.sentinel in ended:
+                    process.join()
+                    raise ConnectionError(f"The worker of copy {index} {_fate(process.exitcode or 0)}.") from error
+            raise
+
+
+def _fate(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    hint = ", as happens when memory runs out" * (exit_code == -9)
+    return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)}){hint}"
+
+
+def _build(env_fn: Callable[[], gym.Env], parent: int, ignore_signals: bool) -> gym.Env:
+    if os.getpid() != parent:  # the parent builds one too, to read its spaces
+        faulthandler.enable(2)  # a crash in compiled code then shows the Python lines that led to it
+        threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+        if ignore_signals:
+            for number in signal.SIGINT, signal.SIGTERM:
+                signal.signal(number, lambda *_: None)  # SIG_IGN would pass to any simulator that the worker starts
+    return _PortableErrors(env_fn())
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed closes its environment and exits, unless it is stuck."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_SECONDS_AS_AN_ORPHAN)
+    os._exit(1)
 
 
 class _PortableErrors(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -47,10 +113,6 @@ class _PortableErrors(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
-
-    @classmethod
-    def around(cls, env_fn: Callable[[], gym.Env]) -> gym.Env:
-        return cls(env_fn())
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         return _call(self.env.reset, seed=seed, options=options)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import time
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +11,16 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from wrappers.errors import UsageError
-from wrappers.training.folder import CHECKPOINT, write_whole
+from wrappers.training.folder import CHECKPOINT, CONFIG, flush_logs, write_whole
 from wrappers.training.graphs import set_group_rate
+from wrappers.training.replay import Replay
 from wrappers.training.settings import RunArgs
 from wrappers.training.task import Task
+from wrappers.training.trimming import newest_part
 
 FORMAT_VERSION = 1
+_CONTENTS = {"algorithm": str, "settings": dict, "task": dict, "progress": dict, "parts": dict}
+_USUAL_SECONDS, _SHARE_OF_TIME = 10.0, 0.02  # without --checkpoint-seconds
 
 _Args = TypeVar("_Args", bound=RunArgs)
 
@@ -28,36 +33,88 @@ class Stateful(Protocol):
     def load_state_dict(self, state: Any, /) -> Any: ...
 
 
-def write_checkpoint(
-    folder: Path, args: RunArgs, task: Task, progress: dict[str, Any], parts: Mapping[str, Stateful]
-) -> None:
-    checkpoint = {
-        "format_version": FORMAT_VERSION,
-        "algorithm": args.algorithm,
-        "settings": dataclasses.asdict(args),
-        "task": task.to_data(),
-        "progress": progress,
-        "parts": {name: part.state_dict() for name, part in parts.items()},
-    }
-    with write_whole(folder / CHECKPOINT) as file:
-        torch.save(checkpoint, file)
+class Checkpoints:
+    """Saves and restores a run's parts, and knows when it last did."""
+
+    def __init__(self, folder: Path, args: RunArgs, task: Task, parts: Mapping[str, Stateful]) -> None:
+        self._folder, self._args, self._task, self._parts = folder, args, task, parts
+        self.global_step: int | None = None
+        self.seconds = self._save_took = 0.0
+        # A replay that is filled before the run starts holds a data set, which no later step would bring back.
+        self._trimmed = {name: part for name, part in parts.items() if isinstance(part, Replay) and not len(part)}
+
+    def due(self, seconds: float, at_row: bool) -> bool:
+        """Whether to save now. `at_row` says that this step has a line of metrics anyway."""
+        if at_row and self.global_step is None:
+            return True
+        interval = self._args.checkpoint_seconds
+        if interval is None:  # it waits a while for a row, so that the clock does not decide which steps are logged
+            interval = max(_USUAL_SECONDS, self._save_took / _SHARE_OF_TIME) + (0 if at_row else _USUAL_SECONDS / 2)
+        return seconds - self.seconds - self._save_took >= interval
+
+    def save(self, progress: dict[str, Any]) -> None:
+        began = time.perf_counter()
+        self._require_finite_weights(progress["global_step"])
+        checkpoint = {
+            "format_version": FORMAT_VERSION,
+            "algorithm": self._args.algorithm,
+            "settings": dataclasses.asdict(self._args),
+            "task": self._task.to_data(),
+            "progress": progress,
+            "parts": {name: self._state(name) for name in self._parts},
+        }
+        flush_logs(self._folder)
+        with write_whole(self._folder / CHECKPOINT) as file:
+            torch.save(checkpoint, file)
+        self.global_step, self.seconds = progress["global_step"], progress["seconds"]
+        self._save_took = time.perf_counter() - began
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        for name, part in self._parts.items():
+            try:
+                restore(part, checkpoint["parts"][name])
+            except (KeyError, RuntimeError, ValueError) as error:
+                raise UsageError(
+                    f"The {name} saved in {self._folder} does not fit this script ({error!s:.300}). "
+                    f"Undo any change to the script's networks or to {CONFIG}, or start a new run."
+                ) from error
+        self.global_step, self.seconds = checkpoint["progress"]["global_step"], checkpoint["progress"]["seconds"]
+
+    def _state(self, name: str) -> dict[str, Any]:
+        if self._args.checkpoint_transitions and name in self._trimmed:
+            return newest_part(self._trimmed[name], self._args.checkpoint_transitions)
+        return self._parts[name].state_dict()
+
+    def _require_finite_weights(self, global_step: int) -> None:
+        """A finite loss can still have an infinite gradient, and the last good checkpoint must not give way to that."""
+        for name, part in self._parts.items():
+            for key, weights in part.named_parameters() if isinstance(part, torch.nn.Module) else ():
+                if not weights.isfinite().all():
+                    raise UsageError(
+                        f"Training diverged: {name}.{key} is NaN or infinite at step {global_step:,}. "
+                        "Try lower learning rates."
+                    )
 
 
 def read_checkpoint(folder: Path, algorithm: str) -> dict[str, Any]:
     path = folder / CHECKPOINT
     if not path.is_file():
         raise UsageError(f"There is no {path}. Name the folder of a run that has saved a checkpoint.")
+    unusable = UsageError(f"{path} is damaged or is not a HybridRL checkpoint. Restore it from a copy.")
     try:
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():  # torch writes checksums, but would load damaged weights without a word
                 raise zipfile.BadZipFile(member)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)  # a replay may be gigabytes
-        version, found = checkpoint["format_version"], checkpoint["algorithm"]
     except Exception as error:  # the kind depends on where the damage is
-        raise UsageError(f"{path} is damaged or is not a HybridRL checkpoint. Restore it from a copy.") from error
+        raise unusable from error
+    if not (isinstance(checkpoint, dict) and isinstance(version := checkpoint.get("format_version"), int)):
+        raise unusable
     if version > FORMAT_VERSION:
         raise UsageError(f"{path} has format {version}; this release reads up to {FORMAT_VERSION}. Upgrade HybridRL.")
-    if found != algorithm:
+    if not all(isinstance(checkpoint.get(key), kind) for key, kind in _CONTENTS.items()):
+        raise unusable
+    if (found := checkpoint["algorithm"]) != algorithm:
         raise UsageError(f"{path} was written by {found}, not by {algorithm}. Open it with that script.")
     return checkpoint
 

@@ -119,6 +119,8 @@ class Environments:
 
     def step(self, choice: np.ndarray, parameters: np.ndarray) -> tuple[Step, Episodes]:
         """Step every copy. Also return the episodes that ended, in the order of their copies."""
+        if parameters.size and np.count_nonzero(np.isfinite(parameters)) < parameters.size:
+            raise UsageError("Training diverged: the policy gave a NaN or infinite action. Try lower learning rates.")
         try:
             new = self._stream.step((choice, parameters))
         except ValueError as error:
@@ -217,12 +219,13 @@ def _env_kwargs(args: RunArgs) -> dict[str, Any]:
     return {**args.env_kwargs, **limit}
 
 
-def _make_env(args: RunArgs) -> gym.Env:
-    return make_env(args.env_id, **_env_kwargs(args))
+def _make_env(args: RunArgs, **more: Any) -> gym.Env:
+    return make_env(args.env_id, **_env_kwargs(args) | more)
 
 
-def _make_copy(args: RunArgs, task: Task) -> gym.Env:
-    return _ScriptView(_make_env(args), task)
+def make_copy(args: RunArgs, task: Task, **more: Any) -> gym.Env:
+    """One copy with the task's vectors and canonical actions. `more` adds to the environment's arguments."""
+    return _ScriptView(_make_env(args, **more), task)
 
 
 def _make_vector_env(args: RunArgs, task: Task, num_envs: int) -> VectorEnv:
@@ -231,9 +234,9 @@ def _make_vector_env(args: RunArgs, task: Task, num_envs: int) -> VectorEnv:
         kwargs.pop("disable_env_checker", None)  # an argument of gymnasium.make, not of the task
         envs = gym.make_vec(find_spec(args.env_id).id, num_envs, **kwargs)
         return VectorCanonicalAction(envs, task.actions.ownership)
-    copies = [functools.partial(_make_copy, args, task)] * num_envs
+    copies = [functools.partial(make_copy, args, task)] * num_envs
     if args.vectorization != "async":
         return _SyncCopies(copies, autoreset_mode=AutoresetMode.SAME_STEP)
     if num_envs > _MAX_WORKERS:
         raise UsageError(f"--vectorization async starts a process for each copy. Keep --num-envs to {_MAX_WORKERS}.")
-    return AsyncEnvs(copies, autoreset_mode=AutoresetMode.SAME_STEP)
+    return AsyncEnvs(copies, ignore_signals=True, autoreset_mode=AutoresetMode.SAME_STEP)

@@ -1,6 +1,7 @@
 """Scoring a policy on environments of its own."""
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ class Score(NamedTuple):
     def __str__(self) -> str:
         return f"return {self.mean_return:.4g}" + ("" if self.success is None else f", success {self.success:.3f}")
 
+    def metrics(self) -> dict[str, float]:
+        return {"eval/return": self.mean_return} | ({} if self.success is None else {"eval/success": self.success})
+
 
 def score(batches: list[Episodes]) -> Score:
     """Where only some episodes report success, the others count as failures."""
@@ -30,7 +34,14 @@ def score(batches: list[Episodes]) -> Score:
     return Score(float(returns.mean()), success, len(returns))
 
 
-def evaluate(policy: BatchPolicy, envs: Environments, episodes: int, seed: int, device: torch.device) -> Score:
+def evaluate(
+    policy: BatchPolicy,
+    envs: Environments,
+    episodes: int,
+    seed: int,
+    device: torch.device,
+    each_step: Callable[[], None] = lambda: None,
+) -> Score:
     """Play `episodes` episodes. Each copy has a fixed share, since the first to finish would be the shortest."""
     envs.reset(seed)
     remaining = np.bincount(np.arange(episodes) % envs.num_envs, minlength=envs.num_envs)
@@ -38,12 +49,14 @@ def evaluate(policy: BatchPolicy, envs: Environments, episodes: int, seed: int, 
     played, ended = [], np.ones(envs.num_envs, bool)
     reset = policy.reset if isinstance(policy, StatefulPolicy) else None
     while remaining.any():
+        each_step()
         if reset and ended.any():
             reset(torch.as_tensor(ended, device=device))
         choice, parameters = policy(torch.as_tensor(envs.observation, device=device))
         step, finished = envs.step(choice.cpu().numpy(), parameters.cpu().numpy())
         ended = step.terminated | step.truncated
-        played.append(Episodes(*(values[remaining[ended] > 0] for values in finished)))
+        if len(finished.returns):
+            played.append(Episodes(*(values[remaining[ended] > 0] for values in finished)))
         remaining -= ended & (remaining > 0)
         returns, lengths = np.where(ended, 0, returns + step.reward), np.where(ended, 0, lengths + 1)
         if (endless := (lengths >= _MAX_EPISODE_STEPS) & (remaining > 0)).any():

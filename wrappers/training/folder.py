@@ -1,11 +1,11 @@
 """The run folder: its name, and its text files."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
 import secrets
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -15,58 +15,127 @@ from typing import IO, Any
 import numpy as np
 
 from wrappers.errors import UsageError
+from wrappers.training.lock import locked
 
 CHECKPOINT, CONFIG, METRICS, SUMMARY = "checkpoint.pt", "config.json", "metrics.jsonl", "summary.json"
-EPISODES = "episodes.csv"
+EPISODES, VIDEOS = "episodes.csv", "videos"
 _EPISODE = np.dtype([("global_step", "i8"), ("return", "f8"), ("length", "i8"), ("success", "f8")])
 _PACKAGES = ("hybridrl", "torch", "gymnasium", "numpy", "numba")
 
 
-def new_folder_path(run_dir: str | None, algorithm: str, env_id: str, seed: int) -> Path:
+def new_folder_path(run_dir: str | None, name: str, env_id: str, seed: int) -> Path:
     """Where a new run will go. Nothing is created yet."""
     if run_dir is None:
-        task = re.sub(r"[^\w-]+", "-", env_id)[:100]
-        return Path("runs", f"{task}__{algorithm}__{seed}__{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        moment = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        return Path("runs", f"{_file_name(env_id)}__{_file_name(name)}__{seed}__{moment}")
     path = Path(run_dir).expanduser()
-    if (path / CHECKPOINT).exists():
-        raise UsageError(f"{path} already holds a run. Choose another --run-dir, or continue it with --resume {path}.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UsageError(f"{path} exists and is not an empty folder. Give --run-dir a new or empty one.")
+    try:
+        _require_unused(path)
+    except OSError as error:
+        raise _cannot_start(path, error) from None
     return path
 
 
-def create_folder(path: Path) -> None:
-    """Claim the folder, so that of two runs started on it together only one goes on."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        (path / METRICS).touch(exist_ok=False)
-    except OSError as error:
-        raise UsageError(f"Cannot start a run in {path} ({error.strerror}). Choose another --run-dir.") from None
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "-", text).encode()[:100].decode(errors="ignore")
+
+
+def _require_unused(path: Path) -> None:
+    if (path / CHECKPOINT).exists() or ((path / CONFIG).exists() and (path / METRICS).exists()):
+        command = f"--resume {shlex.quote(str(path))}"
+        raise UsageError(f"{path} already holds a run. Choose another --run-dir, or continue it with {command}.")
+    if path.exists() and not (path.is_dir() and all(map(_is_leftover, path.iterdir()))):
+        raise UsageError(f"{path} exists and is not an empty folder. Give --run-dir a new or empty one.")
+
+
+def _is_leftover(path: Path) -> bool:
+    """Whether a run that was killed before it had written its settings would have left this file."""
+    return path.name == f"{CONFIG}.partial" or (path.name == METRICS and not path.stat().st_size)
+
+
+def _cannot_start(path: Path, error: Exception) -> UsageError:
+    return UsageError(f"Cannot start a run in {path} ({error}). Choose another --run-dir.")
+
+
+@contextlib.contextmanager
+def created(path: Path) -> Iterator[None]:
+    """Make the folder and hold its lock, so that of two runs started on it together only one goes on."""
+    with contextlib.ExitStack() as held:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            (path / METRICS).touch()
+            held.enter_context(locked(path / METRICS))
+        except OSError as error:
+            raise _cannot_start(path, error) from None
+        _require_unused(path)
+        yield
+
+
+@contextlib.contextmanager
+def reopened(path: Path) -> Iterator[None]:
+    """Hold the lock of a saved run."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(locked(path / METRICS))
+        except OSError as error:
+            raise _cannot_continue(path / METRICS, error) from None
+        yield
+
+
+def never_saved(path: Path) -> bool:
+    """Whether a run ended before its first checkpoint, which follows its first line of metrics."""
+    return not ((path / CHECKPOINT).exists() or (path / SUMMARY).exists()) and len(read_metrics(path)) <= 1
 
 
 def discard_if_blank(path: Path, keep_folder: bool) -> None:
     """Remove a run that failed before it logged anything, so that the corrected command can use the folder."""
     with contextlib.suppress(OSError):  # the failure itself is what the user needs to see
         if not (path / METRICS).stat().st_size:
-            (path / METRICS).unlink()
-            (path / CONFIG).unlink()
-            (path / EPISODES).unlink()
+            for name in EPISODES, CONFIG, METRICS:
+                (path / name).unlink(missing_ok=True)
             if not keep_folder:
                 path.rmdir()
+
+
+def video_path(folder: Path, global_step: int, evaluation_seed: int | None = None) -> Path:
+    ending = "" if evaluation_seed is None else f"-evaluate-seed-{evaluation_seed}"
+    return folder / VIDEOS / f"step-{global_step:09}{ending}.mp4"
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__  # torch.save fails again as it closes
+        if not isinstance(cause, OSError):
+            raise
+        smaller = " --checkpoint-transitions makes checkpoints smaller." * (path.name == CHECKPOINT)
+        raise UsageError(
+            f"Cannot write {path} ({cause.strerror or cause}). Make room or restore access, then resume.{smaller}"
+        ) from error
 
 
 @contextlib.contextmanager
 def write_whole(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that replaces `path` only once it is complete."""
     partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
+    with _writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def flush_logs(folder: Path) -> None:
+    """So that after a power cut the logs reach as far as the checkpoint."""
+    for name in METRICS, EPISODES:
+        with _writing(folder / name), (folder / name).open("ab") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -100,7 +169,7 @@ def read_metrics(run_dir: str | Path) -> list[dict[str, float]]:
 
 
 def append_metrics(folder: Path, row: dict[str, float]) -> None:
-    with (folder / METRICS).open("a") as file:
+    with _writing(folder / METRICS), (folder / METRICS).open("a") as file:
         file.write(json.dumps(row) + "\n")
 
 
@@ -120,23 +189,39 @@ def read_episodes(run_dir: str | Path) -> dict[str, np.ndarray]:
 
 def append_episodes(folder: Path, table: np.ndarray) -> None:
     """Add the rows of `table`, [n, 4], after the header if the file is new."""
-    with (folder / EPISODES).open("a") as file:
+    with _writing(folder / EPISODES), (folder / EPISODES).open("a") as file:
         if not file.tell():
             file.write(",".join(_EPISODE.names or ()) + "\n")
         file.write("%d,%.10g,%d,%g\n" * len(table) % tuple(table.ravel().tolist()))  # one call formats them all
 
 
-def rewind(folder: Path, global_step: int) -> None:
-    """Forget what a run wrote after the checkpoint that it resumes from."""
-    _cut(folder / METRICS, lambda line: json.loads(line)["global_step"] <= global_step)
-    _cut(folder / EPISODES, lambda line: line.startswith(b"global_step") or int(line.split(b",")[0]) <= global_step)
+def rewind(folder: Path, global_step: int) -> int:
+    """Forget what a run wrote after the checkpoint that it resumes from. Return the step of the last row left."""
+    last_row = _cut(folder / METRICS, global_step, lambda line: json.loads(line)["global_step"])
+    if (folder / EPISODES).exists():
+        _cut(folder / EPISODES, global_step, lambda line: 0 if line.startswith(b"g") else int(line.split(b",")[0]))
     (folder / SUMMARY).unlink(missing_ok=True)
+    for clip in (folder / VIDEOS).glob("step-*"):
+        if (match := re.fullmatch(r"step-(\d+)\.(mp4|\d+\.partial)", clip.name)) and int(match[1]) > global_step:
+            clip.unlink()
+    return last_row
 
 
-def _cut(path: Path, keep: Callable[[bytes], bool]) -> None:
-    """End a file before its first line that is incomplete or not to be kept."""
+def _cut(path: Path, global_step: int, step_of: Callable[[bytes], int]) -> int:
+    """End a file before its first line that is incomplete or past `global_step`, and return the last step left."""
+    size = last = 0
     try:
         with path.open("r+b") as file:
-            file.truncate(sum(map(len, itertools.takewhile(lambda line: line.endswith(b"\n") and keep(line), file))))
+            for line in file:
+                torn = b"\0" in line or not line.endswith(b"\n")  # a power cut can leave zeros
+                if torn or (step := step_of(line)) > global_step:
+                    break
+                size, last = size + len(line), step
+            file.truncate(size)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"Cannot read {path} ({error}). To resume, restore that file or create it empty.") from None
+        raise _cannot_continue(path, error) from None
+    return last
+
+
+def _cannot_continue(path: Path, error: Exception) -> UsageError:
+    return UsageError(f"Cannot read and write {path} ({error}). To resume, restore that file or create it empty.")

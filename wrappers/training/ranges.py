@@ -83,5 +83,10 @@ def _unmet_requirement(value: Any, hint: Any) -> str | None:
             "finite" if unbounded else str(rule) for rule in parts[1:] if isinstance(rule, Range) and value not in rule
         )
         return _unmet_requirement(value, parts[0]) or next(broken, None)
+    if origin is list:
+        if not isinstance(value, list | tuple):
+            return "a list"
+        unmet = [_unmet_requirement(item, parts[0]) for item in value]
+        return next((f"a list whose entries are each {each}" for each in unmet if each), None)
     kind, description = _KINDS.get(origin or hint, (object, ""))
     return None if isinstance(value, kind) else description

@@ -36,7 +36,8 @@ _COMMANDS = {"run_dir", "resume", "evaluate"}
 # What a saved run lets the user change. Anything else would no longer fit its networks, replay or log.
 _FREE = {
     *_COMMANDS,
-    *("cuda", "num_threads", "vectorization", "track", "wandb_project_name", "wandb_entity"),
+    *("cuda", "num_threads", "vectorization", "capture_video", "checkpoint_transitions"),
+    *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "wandb_checkpoint"),
     *("eval_episodes", "eval_frequency", "validation_episodes", "log_frequency", "checkpoint_seconds"),
 }
 _FREE_TO_RESUME = {*_FREE, "total_timesteps", "stop_return"}
@@ -85,20 +86,30 @@ class RunArgs:
 
     run_dir: str | None = None
     """a new or empty folder for this run; by default a new one under runs/"""
+    exp_name: str | None = None
+    """stands for the algorithm in the name of a new folder under runs/, which is also the run's name in W&B"""
     resume: str | None = None
     """continue the run in this folder, with its saved settings"""
     evaluate: str | None = None
     """only evaluate the run in this folder, with its saved settings"""
     log_frequency: PositiveCount = 1000
     """env steps between lines of metrics.jsonl"""
-    checkpoint_seconds: NonNegative = 20.0
-    """seconds of training between checkpoints"""
+    checkpoint_seconds: NonNegative | None = None
+    """seconds of training between checkpoints; by default 10, or 50 times as long as a save takes if that is more"""
+    checkpoint_transitions: PositiveCount | None = None
+    """leave a large replay out of checkpoints, but for this many of its newest transitions; by default all are saved"""
     track: bool = False
     """log to Weights & Biases"""
     wandb_project_name: str = "hybridrl"
     """the Weights & Biases project"""
     wandb_entity: str | None = None
     """the Weights & Biases user or team"""
+    wandb_group: str | None = None
+    """the Weights & Biases group, such as one for all seeds of an experiment"""
+    wandb_tags: list[str] = dataclasses.field(default_factory=list)
+    """the run's tags in Weights & Biases"""
+    wandb_checkpoint: bool = False
+    """with --track, upload the final checkpoint as an artifact"""
 
     eval_episodes: _Episodes = 100
     """fresh episodes that score the final policy"""
@@ -108,6 +119,8 @@ class RunArgs:
     """episodes in each validation"""
     stop_return: Finite | None = None
     """stop once a validation's mean return reaches this; validation then counts as training time"""
+    capture_video: bool = False
+    """film the final policy, and the 1st, 2nd, 4th, 8th... validation's, into the run's videos/"""
 
     def __new__(cls, **given: Any) -> Self:
         args = super().__new__(cls)
@@ -147,7 +160,8 @@ def _saved_settings(args: RunArgs, folder: str, given: set[str]) -> dict[str, An
                 f"The run in {folder} has {flag(name)} {saved[name]}, which cannot change now. "
                 "Leave that flag out, or start a new run."
             )
-    return {name: value for name, value in saved.items() if name not in _COMMANDS}
+    dropped = _COMMANDS if args.resume else {*_COMMANDS, "capture_video"}  # --evaluate writes only when asked to
+    return {name: value for name, value in saved.items() if name not in dropped}
 
 
 def _plain(name: str, value: Any, hint: Any) -> Any:
@@ -158,6 +172,8 @@ def _plain(name: str, value: Any, hint: Any) -> Any:
         raise UsageError(f"{flag(name)} is empty. Name a folder.")
     if name in _JSON_EXAMPLES and value is not None:
         return _json_object(name, value)
+    if hint == list[str] and isinstance(value, list | tuple):
+        return list(value)
     if isinstance(value, np.generic):
         value = value.item()
     if hint in (int, int | None) and isinstance(value, float) and value.is_integer():

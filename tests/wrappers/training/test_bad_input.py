@@ -87,9 +87,9 @@ def test_bad_flags_beside_a_saved_run(saved, refused, flags, message):
     refused(flags, message)
 
 
-def test_a_run_that_died_before_its_first_checkpoint_is_neither_overwritten_nor_resumed(saved, refused):
+def test_a_run_that_has_lost_its_checkpoint_is_neither_overwritten_nor_resumed(saved, refused):
     (saved / "checkpoint.pt").unlink()
-    refused("--run-dir saved", "not an empty folder")
+    refused("--run-dir saved", "already holds a run")
     refused("--resume saved", "There is no saved.checkpoint.pt")
 
 
@@ -146,7 +146,7 @@ def test_an_edited_config(saved, refused, changes, message):
 
 def test_a_copied_run_that_lacks_its_metrics(saved, refused):
     shutil.copytree(saved, "copy", ignore=shutil.ignore_patterns("metrics.jsonl"))
-    refused("--resume copy --total-timesteps 8", "Cannot read copy.metrics.jsonl.*restore that file")
+    refused("--resume copy --total-timesteps 8", "Cannot read and write copy.metrics.jsonl.*restore that file")
 
 
 def test_tracking_without_a_key(monkeypatch, refused):

@@ -173,7 +173,7 @@ def test_resume_continues_from_the_last_checkpoint(clock, capsys):
         stop_at(34)(run)
 
     with pytest.raises(KeyboardInterrupt):
-        train(Args(run_dir="run", preset="paper", total_timesteps=60, checkpoint_seconds=12), interrupted)
+        train(Args(run_dir="run", preset="paper", total_timesteps=60, checkpoint_seconds=6.5), interrupted)
     assert "--resume run" in capsys.readouterr().out
     assert steps_logged("run") == [10, 20, 24, 30]
     with Path("run/metrics.jsonl").open("a") as file:
@@ -181,7 +181,7 @@ def test_resume_continues_from_the_last_checkpoint(clock, capsys):
 
     summary = train(Args(resume="run"), clock)
     assert [summary[name] for name in ("global_step", "updates", "seconds", "last")] == [60, 30, 30, 24]
-    assert steps_logged("run") == [10, 20, 24, 30, 40, 48, 50, 60]
+    assert steps_logged("run") == [10, 20, 24, 30, 38, 40, 50, 52, 60]
     assert column("run", "charts/episodes")[60] == 20
     assert read_episodes("run")["global_step"].tolist() == np.repeat(range(6, 61, 6), 2).tolist()
     assert column("run", "charts/learning_rate")[30] == pytest.approx(0.2 * (1 - 28 / 60))
@@ -251,7 +251,7 @@ def test_a_failed_save_leaves_the_last_checkpoint_whole(monkeypatch):
     train(Args(run_dir="run"))
     before = Path("run/checkpoint.pt").read_bytes()
     monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(UsageError, match=r"No space.*Make room"):
         train(Args(resume="run", total_timesteps=50))
     assert Path("run/checkpoint.pt").read_bytes() == before
     assert {path.name for path in Path("run").iterdir()} == {
