@@ -26,7 +26,7 @@ def find_spec(env_id: str) -> EnvSpec:
     register_family(name)
     spec = gym.registry.get(name)
     # gym-platform and gym-goal give old Gym the very ids of our tasks, which must not be trained on in their place.
-    if module.partition(".")[0] not in ("", "wrappers") and (spec is None or is_benchmark_task(spec)):
+    if module.partition(".")[0] not in ("", "wrappers") and (spec is None or _is_our_task(spec)):
         raise UsageError(
             f"{module} registers no {name!r} with Gymnasium. {_suggestion(name)}If it is written for old Gym, use "
             f"--env-id OldGym-v0 --env-kwargs '{json.dumps({'env_id': env_id})}'."
@@ -69,6 +69,10 @@ def make_env(env_id: str, /, **kwargs: Any) -> gym.Env:
         if not unknown and frames[-1].name != "make":
             raise  # not the call but the environment's own code, where a traceback helps
         raise UsageError(f"{env_id} cannot be built from these arguments: {cause}. Correct --env-kwargs.") from None
+
+
+def _is_our_task(spec: EnvSpec) -> bool:
+    return is_benchmark_task(spec) or str(spec.entry_point).startswith("wrappers.envs.four_rooms:")
 
 
 def _suggestion(name: str) -> str:
