@@ -48,7 +48,7 @@ from wrappers.training import (
     load_run,
     set_learning_rate,
 )
-from wrappers.training.datasets import read_dataset
+from wrappers.training.datasets import Fingerprint, read_dataset
 from wrappers.training.priorities import Priorities
 
 __all__ = ["Args", "load_policy", "load_quantiles", "train"]
@@ -435,8 +435,7 @@ class Learner:
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds beside the agent. A dataset is read again instead."""
         parts: dict[str, Any] = {"target_network": self.target_network, "optimiser": self.optimiser}
-        if not self.args.dataset:
-            parts["replay"] = self.replay
+        parts |= {"dataset": Fingerprint(self.replay)} if self.args.dataset else {"replay": self.replay}
         return parts | {"priorities": self.priorities} if self.priorities else parts
 
     def first_memory(self, window: Batch) -> Tensor:

@@ -1,5 +1,6 @@
 """Transitions for offline training: the replay in a run's checkpoint, or a Minari dataset on this machine."""
 
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,22 @@ def read_dataset(source: str | Path, task: Task, device: torch.device) -> Replay
     if not len(replay):
         raise UsageError(f"The dataset {source} holds no transitions. Name another.")
     return replay
+
+
+class Fingerprint:
+    """Stands for a dataset in a checkpoint, by its length and its start, so that a run is not resumed on another."""
+
+    def __init__(self, replay: Replay) -> None:
+        oldest = next(replay.batches(256))
+        checksum = zlib.crc32(b"".join(field.cpu().numpy().tobytes() for field in oldest))
+        self._state = {"added": replay.added, "checksum": checksum}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state != self._state:
+            raise UsageError("--dataset has changed since this run began, so restore it")
 
 
 def _read_run(folder: Path, task: Task, device: torch.device) -> Replay:
@@ -99,6 +116,8 @@ def _steps(episode: Any, task: Task) -> Iterator[Step]:
     masks = _masks(observations, infos, task) if task.masked else [None] * len(observations)
     vectors = np.array(list(map(task.flatten, observations, masks)))
     rewards, durations = episode.rewards, infos.get("steps", np.ones(length))[-length:]
+    if len(durations) != length:
+        raise UsageError("infos['steps'] needs one duration for each reward. Record it on every step.")
     if not all(np.isfinite(values).all() for values in (vectors, rewards, durations)):
         raise UsageError("An observation, reward or duration is NaN or infinite. Leave that episode out.")
 

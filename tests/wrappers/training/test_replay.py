@@ -53,3 +53,17 @@ def test_a_loaded_replay_goes_on_without_joining_the_episode_that_was_cut(tmp_pa
 def test_sampling_reads_no_value_on_the_host():
     batches = add(make(10, "meta"), range(2)).sample_sequence(7, 3)  # meta tensors have no values to read
     assert {(field.device.type, len(field)) for batch in batches for field in batch} == {("meta", 7)}
+
+
+def test_a_window_crosses_the_wrap_and_episode_ends_but_not_the_write_position():
+    replay = add(make(10), range(7), terminated=[3])  # rows 0 to 9 hold the times 5, 6, 2, 3 and 4 of each copy
+    window, held = replay.window(torch.tensor([8, 5, 3]), before=1, after=2)
+    assert window.observation[..., 0].T.tolist() == [[3, 4, 5, 6], [102, 102, 103, 104], [105, 106, 106, 106]]
+    assert held.T.int().tolist() == [[1, 1, 1, 1], [0, 1, 1, 1], [1, 1, 0, 0]]
+    assert window.continues.T.int().tolist() == [[0, 1, 1, 0], [0, 1, 1, 1], [1, 0, 0, 0]]
+    assert torch.equal(window.extra, window.observation + 7)
+
+
+def test_batches_give_every_transition_oldest_first():
+    batches = add(make(6), range(4)).batches(4)
+    assert [batch.observation[:, 0].tolist() for batch in batches] == [[1, 101, 2, 102], [3, 103]]
