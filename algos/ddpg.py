@@ -45,6 +45,7 @@ from wrappers.training import (
     RunArgs,
     Scaler,
     Share,
+    Step,
     Task,
     Width,
     adam,
@@ -102,11 +103,12 @@ class Args(RunArgs):
 
     algorithm = "ddpg"
     presets = PRESETS
+    takes_images = True
 
     observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
     scale_rewards: bool = True
-    """divide training rewards by the largest magnitude seen so far"""
+    """scale training rewards so that values are near 1 in size"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -196,6 +198,31 @@ Critic = Callable[[Tensor, Tensor], Tensor]
 Executed = tuple[Tensor, Tensor, Tensor]  # choices, their parameters, and the actions that the replay keeps
 
 
+def image_torso(channels: int, height: int, width: int) -> tuple[nn.Sequential, int]:
+    """Convolutions and how many features they give: Mnih et al.'s where the image is large enough, else MinAtar's."""
+    shapes = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(height, width) >= 36 else [(16, 3, 1)]
+    torso = nn.Sequential()
+    for filters, kernel, stride in shapes:
+        torso.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])
+        channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return torso.append(nn.Flatten()), channels * height * width
+
+
+class Encoder(nn.Module):
+    """Puts `width` features of each image before the vector of other readings. Only the critics' loss trains it."""
+
+    def __init__(self, task: Task, width: int) -> None:
+        super().__init__()
+        self.size, self.torsos = width * len(task.image_shapes) + task.vector_size, nn.ModuleList()
+        for shape in task.image_shapes:
+            torso, size = image_torso(*shape)
+            # Thousands of unbounded features would drown the action and the vector.
+            self.torsos.append(torso.extend([nn.Linear(size, width), nn.LayerNorm(width), nn.Tanh()]))
+
+    def forward(self, images: list[Tensor], vector: Tensor) -> Tensor:
+        return torch.cat([*(torso(image) for torso, image in zip(self.torsos, images, strict=True)), vector], dim=1)
+
+
 class Critics(nn.Module):
     """One or two Q-networks with stacked weights, so that each layer of both is one batched product."""
 
@@ -237,19 +264,25 @@ class Agent(nn.Module):
         self.num_candidates = min(args.candidate_choices, layout.num_choices)
         self.slots = nn.Buffer(torch.tensor(layout.slots), persistent=False)  # [K, P], -1 where unused
 
-        self.scale = Scaler(task.observation_size)
+        self.scale = Scaler(task.vector_size)
         if args.observation_scaling == "bounds":
-            self.scale.fit_bounds(*task.observation_bounds())
+            self.scale.fit_bounds(*task.vector_bounds())
         first, second = args.hidden_size, args.second_hidden_size or args.hidden_size
+        self.encoder = Encoder(task, first)
         output = nn.Linear(second, self.action_size)
         for weights in output.parameters():
             nn.init.uniform_(weights, -OUTPUT_WEIGHT, OUTPUT_WEIGHT)
         self.actor = nn.Sequential(
-            *(nn.Linear(task.observation_size, first), nn.ReLU(inplace=True)),
+            *(nn.Linear(self.encoder.size, first), nn.ReLU(inplace=True)),
             *(nn.Linear(first, second), nn.ReLU(inplace=True)),
             *(output, nn.Identity() if args.linear_actor else nn.Tanh()),
         )
-        self.critics = Critics(2 if args.twin_critics else 1, task.observation_size + self.action_size, first, second)
+        self.critics = Critics(2 if args.twin_critics else 1, self.encoder.size + self.action_size, first, second)
+
+    def state(self, observation: Tensor, encoder: Encoder | None = None) -> Tensor:
+        """What the actor and the critics read of observations, through the agent's own encoder or another."""
+        images, vector = self.task.split(observation)
+        return (encoder or self.encoder)(images, self.scale(vector)) if images else self.scale(vector)
 
     def mask(self, action: Tensor, observation: Tensor, floor: float = -1.0) -> Tensor:
         """Put the scores of forbidden choices at the bottom, so that no critic is asked what those are worth."""
@@ -289,7 +322,7 @@ class Agent(nn.Module):
             choice = self.best_choices(action, observation, 1).squeeze(1)
             action = self.mask(action, observation)
         else:
-            choices, values = self.rank(self.critics.first, self.scale(observation), action, observation)
+            choices, values = self.rank(self.critics.first, self.state(observation), action, observation)
             pick = values.argmax(dim=1, keepdim=True)
             if random_share is not None:
                 pick = torch.where(at_random, 0, pick)  # the highest of the redrawn scores, not the critic's pick
@@ -301,17 +334,17 @@ class Agent(nn.Module):
     @torch.no_grad()
     def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         """Choices and parameters without exploration."""
-        return self.execute(self.actor(self.scale(observation)), observation)[:2]
+        return self.execute(self.actor(self.state(observation)), observation)[:2]
 
     @torch.no_grad()
     def explore(self, observation: Tensor, noise: Tensor, random_share: Tensor) -> Executed:
         """Act with noise of deviation `noise`, and make a uniform choice in a share of the rows."""
-        action = self.actor(self.scale(observation))
+        action = self.actor(self.state(observation))
         return self.execute(action.addcmul_(noise, torch.randn_like(action)).clamp_(-1, 1), observation, random_share)
 
     @torch.no_grad()
     def act_at_random(self, observation: Tensor) -> Executed:
-        action = observation.new_empty(len(observation), self.action_size).uniform_(-1, 1)
+        action = torch.empty(len(observation), self.action_size, device=observation.device).uniform_(-1, 1)
         return self.execute(action, observation, action.new_ones(()))
 
 
@@ -330,6 +363,15 @@ def n_step_return(sequence: list[Batch], gamma: float, by_duration: bool) -> tup
         total = step.reward + own_discount * step.continues * total
         discount = own_discount * torch.where(step.continues, discount, 1.0)
     return total, discount, sequence[-1].next_observation  # a sequence that ends early repeats its last transition
+
+
+def reward_scale(magnitude: Tensor, non_zero: Tensor, episodes: Tensor, gamma: float) -> Tensor:
+    """One over a typical value, from the summed magnitude of all rewards, and counts of non-zero ones and of episodes.
+
+    A value adds up an episode's rewards, but at least one and at most 1 / (1 − gamma) of them. Scaling by the largest
+    reward instead would let one rare penalty shrink all the others to nothing.
+    """
+    return torch.where(non_zero > 0, episodes.clamp(min=1).clamp(non_zero * (1 - gamma), non_zero) / magnitude, 1.0)
 
 
 def critic_loss(values: Tensor, target: Tensor, kind: str) -> Tensor:
@@ -351,27 +393,36 @@ class Learner(nn.Module):
         self.args, self.agent = args, agent
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
         self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
-        self.reward_size = nn.Buffer(torch.zeros(()))
+        self.encoder_target = copy.deepcopy(agent.encoder).requires_grad_(False)
+        self.reward_totals = nn.Buffer(torch.zeros(3, dtype=torch.float64))
+        self.reward_scale = nn.Buffer(torch.ones(()))
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
         self.actor_optimiser = adam(agent.actor.parameters(), args.actor_learning_rate or args.learning_rate)
-        self.critic_optimiser = adam(agent.critics.parameters(), args.learning_rate)
-        self.online: list[Tensor] = [*agent.actor.parameters(), *agent.critics.parameters()]
-        self.targets: list[Tensor] = [*self.actor_target.parameters(), *self.critics_target.parameters()]
+        self.critic_optimiser = adam([*agent.critics.parameters(), *agent.encoder.parameters()], args.learning_rate)
+        online, targets = (
+            (agent.actor, agent.critics, agent.encoder),
+            (self.actor_target, self.critics_target, self.encoder_target),
+        )
+        self.online: list[Tensor] = [weights for network in online for weights in network.parameters()]
+        self.targets: list[Tensor] = [weights for network in targets for weights in network.parameters()]
 
-    def observe(self, observation: Tensor, reward: np.ndarray) -> None:
+    def observe(self, step: Step) -> None:
         """Follow the scale of new transitions. The replay holds them unscaled."""
+        as_tensor = partial(torch.as_tensor, device=self.reward_scale.device)
         if self.args.observation_scaling == "standardise":
-            self.agent.scale.update(observation)
+            self.agent.scale.update(as_tensor(step.observation[:, self.agent.task.num_pixels :]))
         if self.args.scale_rewards:
-            self.reward_size.clamp_(min=float(np.abs(reward).max()))
+            sums = np.sum([np.abs(step.reward), step.reward != 0, step.terminated | step.truncated], axis=1)
+            magnitude, non_zero, episodes = self.reward_totals.add_(as_tensor(sums))
+            self.reward_scale.copy_(reward_scale(magnitude, non_zero, episodes, self.args.gamma))
 
     @torch.no_grad()
     def target(self, sequence: list[Batch]) -> Tensor:
         """n rewards, then the target critics' lowest value of the target actor's action at the state after them."""
         args, agent = self.args, self.agent
         reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
-        state = agent.scale(observation)
+        state = agent.state(observation, self.encoder_target)
         action = self.actor_target(state)
         if args.policy_noise:
             action = add_clipped_noise(action, args.policy_noise, args.noise_clip)
@@ -380,15 +431,13 @@ class Learner(nn.Module):
             value = self.critics_target(state, agent.mask(action, observation)).amin(dim=0)
         else:
             value = agent.rank(self.critics_target, state, action, observation)[1].amin(dim=0).amax(dim=1)
-        if args.scale_rewards:
-            reward = reward / torch.where(self.reward_size > 0, self.reward_size, 1.0)
-        return reward.addcmul(discount, value)
+        return (self.reward_scale * reward).addcmul_(discount, value)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
         """One step on the critics, and if asked one on the actor and the target networks."""
         sequence = self.replay.sample_sequence(self.args.batch_size, self.args.n_step)
         observation, action = sequence[0].observation, sequence[0].extra
-        state, target = self.agent.scale(observation), self.target(sequence)
+        state, target = self.agent.state(observation), self.target(sequence)
         values = self.agent.critics(state, action)
         loss = critic_loss(values, target, self.args.loss)
         self.critic_optimiser.zero_grad()
@@ -396,7 +445,7 @@ class Learner(nn.Module):
         self.critic_optimiser.step()
         metrics = {"losses/qf_loss": loss.detach(), "losses/qf1_values": values.detach()[0].mean()}
         if with_actor:
-            metrics["losses/actor_loss"] = self.update_actor(state, observation)
+            metrics["losses/actor_loss"] = self.update_actor(state.detach(), observation)
         return metrics
 
     def update_actor(self, state: Tensor, observation: Tensor) -> Tensor:
@@ -463,11 +512,11 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         if run.global_step < args.learning_starts:
             outputs = agent.act_at_random(observation)
         else:  # as tensors, since a CUDA graph would freeze Python numbers
-            outputs = explore(observation, observation.new_full((), noise), observation.new_full((), random_share))
+            outputs = explore(observation, *(torch.full((), x, device=run.device) for x in (noise, random_share)))
         choice, parameters, action = (output.cpu().numpy() for output in outputs)
         step = run.step(choice, parameters)
         step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
-        learner.observe(observation, step.reward)
+        learner.observe(step)
         learner.replay.add(step, extra=action)
 
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):

@@ -193,23 +193,27 @@ def check_settings(args: Args, task: Task) -> None:
 
 # Networks. B is the batch, S the observation size and K the number of choices.
 
+State = tuple[list[Tensor], Tensor]  # any images, and the scaled vector of all other readings
+
 
 class QNetwork(nn.Module):
-    """Convolutions if the state is an image, then dense layers, then one value for each choice: [B, K]."""
+    """Convolutions for each image, dense layers on their features and the vector, then each choice's value: [B, K]."""
 
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
-        self.torso: nn.Sequential | None
-        self.torso, size = image_torso(*task.image_shape) if task.image_shape else (None, task.observation_size)
-        sizes = [size, *[args.hidden_size] * args.hidden_layers]
+        torsos = [image_torso(*shape) for shape in task.image_shapes]
+        self.torsos = nn.ModuleList(torso for torso, _ in torsos)
+        sizes = [sum(size for _, size in torsos) + task.vector_size, *[args.hidden_size] * args.hidden_layers]
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
         self.output = nn.Linear(sizes[-1], task.actions.num_choices)
         # All values start nearly equal and a little low, so that the first maxima are not just noise.
         nn.init.uniform_(self.output.weight, -0.003, 0.003)
         nn.init.constant_(self.output.bias, -0.2)
 
-    def forward(self, state: Tensor) -> Tensor:
-        x = state if self.torso is None else self.torso(state)
+    def forward(self, state: State) -> Tensor:
+        images, x = state
+        if images:
+            x = torch.cat([*(torso(image) for torso, image in zip(self.torsos, images, strict=True)), x], dim=1)
         for layer in self.hidden:
             x = layer.forward(x).relu_()  # calling a module costs as much as a small layer's product
         return self.output.forward(x)
@@ -231,15 +235,14 @@ class Agent(nn.Module):
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
         self.task, self.q_network = task, QNetwork(task, args)
-        self.scale = None if task.image_shape or args.observation_scaling == "none" else Scaler(task.observation_size)
+        self.scale = Scaler(task.vector_size) if task.vector_size and args.observation_scaling != "none" else None
         if self.scale and args.observation_scaling == "bounds":
-            self.scale.fit_bounds(*task.observation_bounds())
+            self.scale.fit_bounds(*task.vector_bounds())
 
-    def state(self, observation: Tensor) -> Tensor:
+    def state(self, observation: Tensor) -> State:
         """What the networks read of observations [B, S]."""
-        if self.task.image_shape:
-            return self.task.images(observation)
-        return self.scale(observation) if self.scale else observation
+        images, vector = self.task.split(observation)
+        return images, self.scale(vector) if self.scale else vector
 
     @torch.inference_mode()
     def q_values(self, observation: Tensor) -> Tensor:
@@ -397,7 +400,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
         if agent.scale and args.observation_scaling == "standardise":
-            agent.scale.update(observation)
+            agent.scale.update(observation[:, agent.task.num_pixels :])
         exploring = random.random(args.num_envs) < epsilon
         count = np.count_nonzero(exploring)  # with few copies, only one kind of action is usually needed
         choice = run.envs.random_actions()[0] if count else np.zeros(args.num_envs, np.int64)

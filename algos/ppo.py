@@ -131,7 +131,7 @@ class Args(RunArgs):
     takes_images = True
 
     observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; not used for images"""
+    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
     scale_rewards: bool = True
     """divide training rewards by the running deviation of the discounted return, and limit them to ±10"""
     reward_min: Finite | None = None
@@ -249,20 +249,29 @@ class VectorTorso(nn.Module):
         return self.activation(torch.baddbmm(self.bias2, x, self.weight2)).unbind()
 
 
-class ImageTorso(nn.Module):
-    """The Atari network (Mnih et al., 2015), or MinAtar's for an image too small for it. Actor and critic share it."""
+def image_torso(channels: int, height: int, width: int) -> tuple[nn.Sequential, int]:
+    """Convolutions and how many features they give: Mnih et al.'s where the image is large enough, else MinAtar's."""
+    shapes = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(height, width) >= 36 else [(16, 3, 1)]
+    torso = nn.Sequential()
+    for filters, kernel, stride in shapes:
+        torso.extend([initialised(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(inplace=True)])
+        channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return torso.append(nn.Flatten()), channels * height * width
 
-    def __init__(self, task: Task, shape: tuple[int, int, int], width: int) -> None:
+
+class ImageTorso(nn.Module):
+    """Convolutions for each image, then a dense layer on their features and the vector. Actor and critic share it."""
+
+    def __init__(self, task: Task, width: int) -> None:
         super().__init__()
-        self.task, self.layers, channels = task, nn.Sequential(), shape[0]
-        for outputs, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(shape[1:]) >= 36 else [(16, 3, 1)]:
-            self.layers.extend([initialised(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU(inplace=True)])
-            channels = outputs
-        features = self.layers(torch.zeros(1, *shape)).numel()
-        self.layers.extend([nn.Flatten(), initialised(nn.Linear(features, width)), nn.ReLU(inplace=True)])
+        torsos = [image_torso(*shape) for shape in task.image_shapes]
+        self.task, self.torsos = task, nn.ModuleList(torso for torso, _ in torsos)
+        self.dense = initialised(nn.Linear(sum(size for _, size in torsos) + task.vector_size, width))
 
     def actor(self, state: Tensor) -> Tensor:
-        return self.layers(self.task.images(state))
+        images, vector = self.task.split(state)
+        features = [torso(image) for torso, image in zip(self.torsos, images, strict=True)]
+        return self.dense(torch.cat([*features, vector], dim=1)).relu_()
 
     def forward(self, state: Tensor) -> tuple[Tensor, ...]:
         return (self.actor(state),) * 2
@@ -396,21 +405,24 @@ class Agent(nn.Module):
 
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
-        self.task, layout, width, shape = task, task.actions, args.hidden_size, task.image_shape
-        self.scaling = "none" if shape else args.observation_scaling
-        self.scale = Scaler(0 if shape else task.observation_size)
+        self.task, layout, width = task, task.actions, args.hidden_size
+        self.scaling = "none" if task.image_shape else args.observation_scaling  # a lone image stays bytes
+        self.scale = Scaler(task.vector_size)
         if self.scaling == "bounds":
-            self.scale.fit_bounds(*task.observation_bounds())
-        self.torso = ImageTorso(task, shape, width) if shape else VectorTorso(task.observation_size, args)
+            self.scale.fit_bounds(*task.vector_bounds())
+        self.torso = ImageTorso(task, width) if task.image_shapes else VectorTorso(task.observation_size, args)
         self.choice_head = ChoiceHead(layout.choice_sizes, width) if layout.choice_sizes else None
         self.parameter_head = ParameterHead(layout, width, args) if layout.num_parameters else None
         self.value_head = initialised(nn.Linear(width, 1), gain=1)
 
     def state(self, observation: Tensor) -> Tensor:
-        """What the networks read: the scaled observation, with any mask left as it is."""
+        """What the networks read: the scaled observation, with any pixels and mask left as they are."""
         if self.scaling == "none":
             return observation
-        state, allowed = self.scale(observation), self.task.allowed(observation)
+        pixels, allowed = self.task.num_pixels, self.task.allowed(observation)
+        state = self.scale(observation[:, pixels:])
+        if pixels:
+            state = torch.cat([observation[:, :pixels], state], dim=1)
         if allowed is not None:
             state[:, -allowed.shape[1] :] = allowed
         return state
@@ -449,7 +461,7 @@ class Agent(nn.Module):
     def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Drawn choices and parameters, and the states behind them. Updates need those, as the scaling moves on."""
         if self.scaling == "standardise":
-            self.scale.update(observation)
+            self.scale.update(observation[:, self.task.num_pixels :])
         state = self.state(observation)
         return *self.choose(state, sample=True), state
 

@@ -1,7 +1,8 @@
 """What a script knows of an environment: the layout of its actions, and its observations as one vector."""
 
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -37,8 +38,9 @@ class Task:
     An observation of any form becomes one float32 vector, with `Discrete` parts one-hot. If the environment has masks,
     the vector ends with the mask: it is part of the state, and so it reaches replay and networks with no further work.
 
-    With `takes_images`, an image stays bytes, channels first. `frame_stack` says that its channels are that many
-    frames, oldest first, of which each step brings one.
+    With `takes_images`, the pixels of any images come first, channels first, and `split` takes them apart again. If
+    one image is all there is to see, it has an `image_shape` and the vector is of bytes. `frame_stack` then says that
+    its channels are that many frames, oldest first, of which each step brings one.
 
     >>> task = Task(spaces.Discrete(3), ActionLayout(spaces.Discrete(2)), masked=True)
     >>> task.flatten(1, mask=np.array([False, True]))
@@ -56,7 +58,7 @@ class Task:
     ) -> None:
         self.observation_space, self.actions, self.masked = observation_space, actions, masked
         self._observation_range = None if observation_range is None else np.asarray(observation_range).tolist()
-        self._space_data = space_to_data(observation_space)
+        self._space_data, self._given_stack = space_to_data(observation_space), frame_stack
         self._readings = observation_space
         if isinstance(observation_space, spaces.Dict):
             self._readings = spaces.Dict([item for item in observation_space.items() if item[0] != _MASK_KEY])
@@ -67,21 +69,37 @@ class Task:
                 f"An observation makes {self.observation_size:,} numbers, and the scripts take 1 to "
                 f"{_MAX_OBSERVATION_SIZE:,}. Wrap the environment to change what it observes."
             )
-        self.image_shape: tuple[int, int, int] | None = None
-        self.frame_stack = 1
-        if takes_images and (box := _image_box(self._readings)):
-            self._read_image(box, frame_stack)
+        self.image_shapes: list[tuple[int, int, int]] = []
+        self._brightest: list[int] = []
+        self._order: np.ndarray | slice = slice(None)  # from Gymnasium's flat readings to ours
+        if takes_images:
+            self._find_images(is_stack=frame_stack > 1)
+        self._image_sizes = [math.prod(shape) for shape in self.image_shapes]
+        self.num_pixels = sum(self._image_sizes)
+        self.vector_size = self.observation_size - self.num_pixels
+        self.image_shape = self.image_shapes[0] if self._image_sizes == [self._num_readings] else None
+        self.frame_stack = frame_stack if self.image_shape and self.image_shape[0] % frame_stack == 0 else 1
         self.observation_dtype: Any = np.uint8 if self.image_shape else np.float32
 
-    def _read_image(self, box: spaces.Box, frame_stack: int) -> None:
-        shape = box.shape if len(box.shape) == 3 else (*box.shape, 1)
-        is_stack = frame_stack > 1 and len(box.shape) == 3
-        axes = (0, 1, 2) if is_stack or shape[0] < shape[2] else (2, 0, 1)
-        channels, height, width = (shape[axis] for axis in axes)
-        if min(height, width) >= _MIN_IMAGE_SIDE:
-            self.image_shape, self.frame_stack = (channels, height, width), frame_stack if is_stack else 1
-            self._brightest = max(int(box.high.max()), 1)
-            self._given_shape, self._axes = shape, axes
+    def _find_images(self, is_stack: bool) -> None:
+        """An image is a Box of bytes or bools with two or three axes, and room for a convolution."""
+        pixels, others, end = [], [], 0
+        for leaf in _leaves(self._readings):
+            start, end = end, end + spaces.flatdim(leaf)
+            places = np.arange(start, end)
+            if isinstance(leaf, spaces.Box) and len(leaf.shape) in (2, 3) and leaf.dtype in (np.uint8, bool):
+                image = np.atleast_3d(places.reshape(leaf.shape))
+                if not (len(leaf.shape) == 3 and (is_stack or leaf.shape[0] < leaf.shape[2])):
+                    image = image.transpose(2, 0, 1)
+                channels, height, width = image.shape
+                if min(height, width) >= _MIN_IMAGE_SIDE:
+                    self.image_shapes.append((channels, height, width))
+                    self._brightest.append(max(int(leaf.high.max()), 1))
+                    pixels.append(image.ravel())
+                    continue
+            others.append(places)
+        if pixels and (np.diff(order := np.concatenate(pixels + others)) != 1).any():
+            self._order = order
 
     def flatten(self, observation: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """One observation of the user's, and the checked mask that came with it, as a vector."""
@@ -89,9 +107,8 @@ class Task:
         if self._num_readings:
             try:
                 readings: Any = spaces.flatten(self._readings, observation)
-                if self.image_shape:
-                    readings = readings.reshape(self._given_shape).transpose(self._axes)
-                vector[: self._num_readings] = readings.reshape(self._num_readings)  # one number must not broadcast
+                readings = readings.reshape(self._num_readings)  # one number must not broadcast
+                vector[: self._num_readings] = readings[self._order]
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"The observation {observation!r:.200} does not fit {self.observation_space!s:.200}. "
@@ -109,7 +126,15 @@ class Task:
         """The images [..., C, H, W] inside observation vectors, as floats from 0 to 1."""
         if self.image_shape is None:
             raise UsageError("These observations are not images. Check task.image_shape first.")
-        return observation[..., : self._num_readings].unflatten(-1, self.image_shape) / self._brightest
+        return observation[..., : self._num_readings].unflatten(-1, self.image_shape) / self._brightest[0]
+
+    def split(self, observation: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """Each image [..., C, H, W] as floats from 0 to 1, and the rest, with any mask, as [..., vector_size]."""
+        if not self.image_shapes:
+            return [], observation
+        *pixels, vector = observation.split_with_sizes([*self._image_sizes, self.vector_size], dim=-1)
+        parts = zip(pixels, self.image_shapes, self._brightest, strict=True)
+        return [part.unflatten(-1, shape) / brightest for part, shape, brightest in parts], vector.float()
 
     def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each entry's range: the environment's `metadata["observation_range"]` if it has one, else its space's."""
@@ -117,7 +142,14 @@ class Task:
         if self._num_readings:
             box: Any = spaces.flatten_space(self._readings)
             low[: self._num_readings], high[: self._num_readings] = self._observation_range or (box.low, box.high)
+            for bound in low[: self._num_readings], high[: self._num_readings]:
+                bound[:] = bound[self._order]
         return low, high
+
+    def vector_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the vector that `split` gives."""
+        low, high = self.observation_bounds()
+        return low[self.num_pixels :], high[self.num_pixels :]
 
     def user_observation(self, observation: Any, info: Mapping[str, Any] | None = None) -> torch.Tensor:
         """The user's own observation, and its `info` if there are masks, as a batch of one vector."""
@@ -149,7 +181,7 @@ class Task:
             "ownership": self.actions.ownership,
             "masked": self.masked,
             "observation_range": self._observation_range,
-            **({"frame_stack": self.frame_stack} if self.image_shape else {}),
+            **({"frame_stack": self._given_stack} if self.image_shapes else {}),
         }
 
     @classmethod
@@ -159,10 +191,10 @@ class Task:
         return cls(space, actions, data["masked"], data["observation_range"], images, data.get("frame_stack", 1))
 
 
-def _image_box(space: spaces.Space) -> spaces.Box | None:
-    """A Box of bytes or bools with two or three axes, bare or alone in a Dict."""
-    if isinstance(space, spaces.Dict) and len(space) == 1:
-        (space,) = space.values()
-    if isinstance(space, spaces.Box) and len(space.shape) in (2, 3) and space.dtype in (np.uint8, bool):
-        return space
-    return None
+def _leaves(space: spaces.Space) -> Iterator[spaces.Space]:
+    """What a nest of Dicts and Tuples holds, in the order that Gymnasium flattens it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for child in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from _leaves(child)
+    else:
+        yield space

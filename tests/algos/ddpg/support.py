@@ -13,6 +13,7 @@ CONTINUOUS = Box(-1, 1, (2,))
 # Three scores, then two parameters for the first choice, one for the second and none for the third.
 HYBRID = Tuple((Discrete(3), Tuple((Box(-1, 1, (2,)), Box(-1, 1, (1,)), Box(-1, 1, (0,))))))
 READINGS = 4
+VECTOR = Box(-1, 1, (READINGS,))
 
 DDPG = {"twin_critics": False, "policy_noise": 0.0, "policy_frequency": 1}
 PA_DDPG = DDPG | {"linear_actor": True, "invert_gradients": True, "random_choice_share_start": 1.0}
@@ -21,14 +22,16 @@ PA_DDPG = DDPG | {"linear_actor": True, "invert_gradients": True, "random_choice
 BRIEF = {"total_timesteps": 400, "learning_starts": 200, "batch_size": 32, "eval_episodes": 2}
 
 
-def make_learner(actions=HYBRID, device="cpu", masked=False, **settings):
+def make_learner(actions=HYBRID, device="cpu", masked=False, space=VECTOR, **settings):
     torch.manual_seed(0)
     args = Args(**{"env_id": "any", "num_envs": 256, "buffer_size": 256, **settings})
-    task = Task(Box(-1, 1, (READINGS,)), ActionLayout(actions), masked)
+    task = Task(space, ActionLayout(actions), masked, takes_images=True)
     learner = Learner(Agent(task, args), args, torch.device(device))
 
     random, count = np.random.default_rng(0), args.num_envs
     observation, next_observation = random.uniform(0.01, 0.5, (2, count, task.observation_size))
+    if task.image_shape:
+        observation, next_observation = random.integers(1, 256, (2, *observation.shape), np.uint8)
     action = random.uniform(-1, 1, (count, learner.agent.action_size))
     choice, parameters, ended = np.zeros(count), action[:, -2:], random.random(count) < 0.2
     step = Step(observation, choice, parameters, random.random(count), next_observation, ended, ended, np.ones(count))

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from algos import ddpg
 from tests.algos.ddpg.support import BRIEF, CONTINUOUS, PA_DDPG, make_learner
 from tests.device_check import META, DeviceCheck, HostSyncError
+from tests.mixed import MIXED
 from wrappers.training import graphed, set_learning_rate
 
 CUDA = torch.device("cuda")
@@ -20,6 +21,8 @@ SETTINGS = {
     "pa-td3": {},
     "ranked": {"masked": True, "candidate_choices": 2},
     "pa-ddpg, every option": PA_DDPG | OPTIONS,
+    "an image": {"space": MIXED["camera"], "masked": True},
+    "an image and a vector": {"space": MIXED, "candidate_choices": 2},
 }
 
 

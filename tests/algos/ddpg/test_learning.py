@@ -14,6 +14,7 @@ from tests.tasks import LAYOUTS, OBSERVATIONS
 from wrappers.training import read_metrics
 
 SHORT = {"total_timesteps": 4000, "learning_starts": 1500, "batch_size": 128, "eval_episodes": 1}
+IMAGES = {"learning_starts": 800, "train_frequency": 4, "batch_size": 32, "hidden_size": 32}
 
 
 def learned_return(folder, env_id, env_kwargs=None, **settings):
@@ -38,6 +39,18 @@ def test_it_finds_a_point_in_a_box_with_unequal_bounds(settings, nested, tmp_pat
 @pytest.mark.parametrize(("layout", "observation"), list(zip(LAYOUTS, 2 * [*OBSERVATIONS], strict=False)))
 def test_pa_td3_answers_a_cue(layout, observation, tmp_path):
     assert learned_return(tmp_path, "Cue-v0", {"layout": layout, "observation": observation}) > 0.85
+
+
+def test_it_reads_an_image_and_a_vector_together(tmp_path):
+    assert learned_return(tmp_path, "tests.mixed:TwoCues-v0", {"continuous": True}, **IMAGES) > 0.85
+
+
+def test_it_answers_a_cue_in_an_image_with_a_hybrid_action(tmp_path):
+    assert learned_return(tmp_path, "tests.mixed:ImageCue-v0", **IMAGES) > 0.85
+
+
+def test_a_rare_huge_penalty_does_not_drown_the_other_rewards(tmp_path):
+    assert learned_return(tmp_path, "Cliff-v0", total_timesteps=8000, loss="huber") > 0.85
 
 
 def test_pa_ddpg_uses_declared_ownership_with_rewards_in_the_thousands(tmp_path):

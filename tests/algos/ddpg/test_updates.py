@@ -9,6 +9,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from tests.algos.ddpg.support import CONTINUOUS, READINGS, Known, make_learner, transition, worth
+from tests.mixed import MIXED
+from wrappers.training import Step
 
 
 def constant(*values):
@@ -95,12 +97,34 @@ def test_a_forbidden_score_gets_no_gradient():
     assert (learner.agent.actor[-2].bias.grad != 0).tolist() == [True, False, True, True, True, True]
 
 
-@pytest.mark.parametrize(("scaled", "expected"), [(True, 0.25), (False, 2)])
-def test_rewards_are_divided_by_the_largest_magnitude_so_far(scaled, expected):
-    learner = make_learner(scale_rewards=scaled)
-    for rewards in [1.0, -8.0], [3.0, 0.0]:
-        learner.observe(torch.zeros(2, READINGS), np.array(rewards))
-    assert learner.target([transition(2, terminated=True)]).item() == expected
+@pytest.mark.parametrize(
+    ("rewards", "ended", "scaled", "typical_value"),
+    [
+        pytest.param([1] * 999 + [-1000], True, True, 1.999, id="one penalty of 1000 among rewards of 1"),
+        pytest.param([2] * 1000, False, True, 20, id="endless rewards of 2, at gamma 0.9"),
+        pytest.param([0] * 998 + [50] * 2, True, True, 50, id="a rare reward of 50"),
+        pytest.param([0] * 1000, True, True, 1, id="no reward yet"),
+        pytest.param([2] * 1000, True, False, 1, id="no scaling"),
+    ],
+)
+def test_rewards_are_divided_by_a_typical_value(rewards, ended, scaled, typical_value):
+    learner, seen, ended = make_learner(scale_rewards=scaled, gamma=0.9), np.zeros((500, READINGS)), np.full(500, ended)
+    for reward in np.reshape(rewards, (2, 500)).astype(float):
+        learner.observe(Step(seen, None, None, reward, seen, ended, ended, None))
+    assert learner.target([transition(3, terminated=True)]).item() == pytest.approx(3 / typical_value)
+
+
+def test_only_the_critics_train_the_convolutions_and_targets_use_a_copy_that_follows():
+    learner = make_learner(space=MIXED, tau=0.25, policy_noise=0.0)
+    encoder, batch = learner.agent.encoder, learner.replay.sample(8)
+    before, target = weights(encoder), learner.target([batch])
+    learner.update(with_actor=False)
+    trained = weights(encoder)
+    assert not torch.equal(trained, before)
+    assert torch.equal(learner.target([batch]), target)
+    learner.update_actor(learner.agent.state(batch.observation).detach(), batch.observation)
+    assert torch.equal(weights(encoder), trained)
+    assert_close(weights(learner.encoder_target), 0.75 * before + 0.25 * trained)
 
 
 @pytest.mark.parametrize("twins", [False, True])

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from algos.dqn import Args, train
 from tests.algos.dqn.support import IMAGE, make_learner, run_briefly
 from tests.device_check import META, DeviceCheck
+from tests.mixed import MIXED
 from wrappers.training import graphed, set_learning_rate
 
 CUDA = torch.device("cuda")
@@ -18,6 +19,7 @@ SETTINGS = {
     "general": {},
     "paper": {"preset": "paper", "optimiser": "rmsprop", "max_grad_norm": 10.0},
     "every option": {"space": IMAGE, "masked": True, "optimiser": "graves", "discount_by_duration": True},
+    "an image and a vector": {"space": MIXED},
 }
 every_setting = pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 

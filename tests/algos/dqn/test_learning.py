@@ -20,6 +20,12 @@ def test_it_answers_a_cue_in_every_form(kwargs, tmp_path):
     assert [env.step(policy(env.reset(seed=seed)[0]))[1] for seed in range(6)] == [1] * 6
 
 
+def test_it_reads_an_image_and_a_vector_together(tmp_path):
+    run_briefly(tmp_path, env_id="tests.mixed:TwoCues-v0", **QUICK | {"total_timesteps": 1280})
+    policy, env = load_policy(tmp_path), gym.make("TwoCues-v0")
+    assert [env.step(policy(env.reset(seed=seed)[0]))[1] for seed in range(20)] == [1] * 20
+
+
 @pytest.mark.parametrize("source", ["info", "observation", "method"])
 def test_it_takes_the_best_allowed_choice(source, tmp_path):
     settings = QUICK | {"env_kwargs": {"mask_source": source}, "gamma": 0.5, "n_step": 1}

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from algos import ppo
 from tests.algos.ppo.support import BRIEF, TANGLED, TANGLED_OWNERSHIP, box, make_learner, minibatch
 from tests.device_check import META, DeviceCheck, HostSyncError
+from tests.mixed import MIXED
 from wrappers.training import graphed
 
 CUDA = torch.device("cuda")
@@ -22,6 +23,7 @@ SETTINGS = {
     "two choices": {"actions": TANGLED, "owners": TANGLED_OWNERSHIP, "joint_ratio": True},
     "two masked choices": {"actions": TANGLED, "masked": True, "observation_scaling": "bounds"},
     "images": {"actions": Discrete(3), "observations": Box(0, 1, (10, 10, 4), np.uint8)},
+    "an image and a vector": {"observations": MIXED, "masked": True, "observation_scaling": "standardise"},
 }
 
 

@@ -97,6 +97,10 @@ def test_it_answers_a_cue_with_only_choices_or_only_parameters(layout, tmp_path)
     assert learned_return(tmp_path, "OtherCue-v0", {"layout": layout}) > 0.85
 
 
+def test_it_reads_an_image_and_a_vector_together(tmp_path):
+    assert learned_return(tmp_path, "tests.mixed:TwoCues-v0") == 1
+
+
 def test_it_answers_a_cue_in_an_image_with_a_hybrid_action(tmp_path):
     assert learned_return(tmp_path, "OtherCue-v0", {"layout": "reversed", "image": [6, 6, 3]}) > 0.85
 

@@ -150,6 +150,6 @@ def test_weights_start_orthogonal_with_the_published_gains():
 )
 def test_an_image_gets_the_torso_for_its_size(space, features):
     agent = make_learner(observations=space).agent
-    assert agent.torso.layers[-2].in_features == features
+    assert agent.torso.dense.in_features == features
     *_, state = agent.explore(torch.ones(2, agent.task.observation_size, dtype=torch.uint8))
     assert state.dtype == torch.uint8  # so a rollout holds bytes

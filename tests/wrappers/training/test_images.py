@@ -6,7 +6,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 
 from tests.wrappers.training import toy
 from tests.wrappers.training.test_task import through_a_checkpoint
@@ -55,6 +55,30 @@ def test_an_image_comes_channels_first_from_0_to_1_and_then_its_mask(high, dtype
     vector = task.user_observation({"screen": screen, "action_mask": [0, 1]})
     assert (task.images(vector).nonzero().tolist(), task.images(vector).max()) == ([[0, 2, 4, 5]], 1)
     assert task.allowed(vector).tolist() == [[False, True]]
+
+
+def test_each_image_of_a_nest_is_split_from_the_other_readings():
+    sensors = Tuple((Discrete(2), Box(0, 1, (5, 6), bool), pixels(2, 2)))
+    space = Dict(action_mask=MultiBinary(2), altitude=Box(-5, 2000), camera=pixels(6, 7, 3), sensors=sensors)
+    task = through_a_checkpoint(Task(space, ACTIONS, masked=True, takes_images=True))
+    camera, radar = np.zeros((6, 7, 3), np.uint8), np.zeros((5, 6), bool)
+    camera[4, 5, 2], radar[1, 3] = 51, True
+    shown = {"action_mask": [0, 1], "altitude": [1000.5], "camera": camera, "sensors": (1, radar, [[6, 7], [8, 9]])}
+    observation = task.user_observation(shown)
+    images, vector = task.split(observation)
+    assert [image.shape[1:] for image in images] == task.image_shapes == [(3, 6, 7), (1, 5, 6)]
+    assert [image.nonzero().tolist() for image in images] == [[[0, 2, 4, 5]], [[0, 0, 1, 3]]]
+    assert [image.max().item() for image in images] == pytest.approx([0.2, 1])
+    assert vector.tolist() == [[1000.5, 0, 1, 6, 7, 8, 9, 0, 1]]
+    assert (task.num_pixels, task.vector_size, task.allowed(observation).tolist()) == (156, 9, [[False, True]])
+    assert np.array(task.vector_bounds()).tolist() == [[-5] + [0] * 8, [2000, 1, 1, 255, 255, 255, 255, 1, 1]]
+
+
+@pytest.mark.parametrize(("takes_images", "count", "vector_size"), [(True, 1, 2), (False, 0, 32)])
+def test_a_lone_image_splits_from_its_mask_if_the_script_takes_images(takes_images, count, vector_size):
+    task = Task(pixels(5, 6), ACTIONS, masked=True, takes_images=takes_images)
+    images, vector = task.split(torch.from_numpy(task.flatten(np.ones((5, 6), np.uint8), np.array([0, 1]))))
+    assert (len(images), len(vector), vector.dtype, vector[-2:].tolist()) == (count, vector_size, torch.float32, [0, 1])
 
 
 def test_vectors_are_not_read_as_images():
