@@ -254,7 +254,7 @@ def image_torso(channels: int, height: int, width: int) -> tuple[nn.Sequential, 
     shapes = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(height, width) >= 36 else [(16, 3, 1)]
     torso = nn.Sequential()
     for filters, kernel, stride in shapes:
-        torso.extend([initialised(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(inplace=True)])
+        torso.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])
         channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return torso.append(nn.Flatten()), channels * height * width
 
@@ -266,7 +266,10 @@ class ImageTorso(nn.Module):
         super().__init__()
         torsos = [image_torso(*shape) for shape in task.image_shapes]
         self.task, self.torsos = task, nn.ModuleList(torso for torso, _ in torsos)
-        self.dense = initialised(nn.Linear(sum(size for _, size in torsos) + task.vector_size, width))
+        self.dense = nn.Linear(sum(size for _, size in torsos) + task.vector_size, width)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                initialised(layer)
 
     def actor(self, state: Tensor) -> Tensor:
         images, vector = self.task.split(state)

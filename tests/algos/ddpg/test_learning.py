@@ -73,5 +73,5 @@ def test_a_long_detour_pays_only_if_its_duration_is_not_discounted(by_duration, 
 def test_a_time_limit_is_not_the_end_of_the_rewards(tmp_path):
     # Reward 1 for ever at gamma 0.9 is worth 10. Were the limit of 3 an end, the mean target would settle at 2.5.
     settings = SHORT | DDPG | {"total_timesteps": 2000, "learning_starts": 0, "gamma": 0.9, "tau": 1.0}
-    train(Args(env_id="Idle-v0", run_dir=tmp_path, observation_scaling="none", **settings))
+    train(Args(env_id="Idle-v0", run_dir=tmp_path, observation_scaling="none", scale_rewards=False, **settings))
     assert read_metrics(tmp_path)[-1]["losses/qf1_values"] == pytest.approx(10, abs=1)
