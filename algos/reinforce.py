@@ -1,0 +1,368 @@
+"""REINFORCE for discrete, continuous and hybrid actions.
+
+The policy plays whole episodes, and each action then becomes likelier in proportion to the return that followed it.
+There is no critic and no bootstrap. A choice is drawn from a categorical distribution, and its parameters from a
+Gaussian whose mean and variance the network outputs.
+
+Williams, "Simple Statistical Gradient-Following Algorithms for Connectionist Reinforcement Learning", Machine
+Learning 8, 1992
+
+    python algos/reinforce.py --env-id CartPole-v1
+
+`--preset paper` has the settings of the Neodroid agent's REINFORCE: one environment, and an update after each episode.
+The other presets play many copies at once and compare their episodes. docs/reinforce.md lists every departure.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wrappers import UsageError
+from wrappers.training import (
+    BatchSize,
+    Finite,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Range,
+    Run,
+    RunArgs,
+    Scaler,
+    Share,
+    Step,
+    Task,
+    Width,
+    adam,
+    command_line,
+    graphed,
+    load_run,
+    set_learning_rate,
+)
+
+__all__ = ["Args", "load_policy", "train"]
+
+# The defaults of Args are the general preset. The others list what they change, for every env id ("*") or for one.
+# fmt: off
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {
+        "CartPole-v1": {"eval_frequency": 10_000, "validation_episodes": 64, "stop_return": 500.0},
+    },
+    "general": {},
+    "paper": {
+        "*": {  # the Neodroid agent's defaults, which set no budget
+            "num_envs": 1, "observation_scaling": "none", "hidden_layers": 3, "halve_layers": True,
+            "squash_mean": False, "learning_rate": 1e-4, "anneal_lr": False, "weight_decay": 1e-5,
+            "episodes_per_update": 1, "standardise_returns": "episode", "ent_coef": 1e-4,
+        },
+    },
+}
+# fmt: on
+
+
+@dataclass(kw_only=True)
+class Args(RunArgs):
+    """Train REINFORCE. The defaults shown are those of the given --env-id and --preset."""
+
+    algorithm = "reinforce"
+    presets = PRESETS
+
+    env_id: str = "CartPole-v1"
+    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    total_timesteps: PositiveCount = 500_000
+    """env steps summed over all copies"""
+    observation_scaling: Literal["standardise", "bounds", "none"] = "standardise"
+    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    reward_min: Finite | None = None
+    """clip training rewards from below; evaluation uses the true ones"""
+    reward_max: Finite | None = None
+    """clip training rewards from above"""
+
+    hidden_size: Width = 64
+    """units in each hidden layer"""
+    hidden_layers: Annotated[int, Range(0, 16)] = 2
+    """hidden layers"""
+    halve_layers: bool = False
+    """give each hidden layer after the first half the units of the one before"""
+    squash_mean: bool = True
+    """keep the parameters' mean within their bounds, with a tanh"""
+    min_variance: Positive = 1e-3
+    """floor of the Gaussian's variance, where each parameter's bounds are -1 and 1"""
+
+    learning_rate: Positive = 3e-3
+    """Adam's rate"""
+    anneal_lr: bool = True
+    """lower the learning rate linearly to 0 over the second half of the run"""
+    weight_decay: NonNegative = 0.0
+    """this times each weight is added to its gradient"""
+    gamma: Share = 0.99
+    """discount for each env step"""
+    discount_by_duration: bool = False
+    """discount a step by gamma ** info["steps"] instead"""
+    episodes_per_update: BatchSize = 16
+    """finished episodes whose mean loss makes one update; 1 updates after each"""
+    standardise_returns: Literal["episode", "batch", "none"] = "batch"
+    """to mean 0 and deviation 1 within each episode, across all the episodes of an update, or not at all"""
+    ent_coef: NonNegative = 0.01
+    """weight of the entropy bonus"""
+
+
+MAX_OUTPUTS = 2**16
+MAX_EPISODE_STEPS = 100_000
+
+
+def check_settings(args: Args, task: Task) -> None:
+    """Refuse what no single flag's range rules out."""
+    choices, parameters = task.actions.num_choices, task.actions.num_parameters
+    if (outputs := choices * (1 + 2 * parameters)) > MAX_OUTPUTS:
+        raise UsageError(
+            f"REINFORCE outputs a logit for each joint choice, and a mean and a variance for each of its parameters: "
+            f"{outputs:,} on {args.env_id}, and the limit is {MAX_OUTPUTS:,}. Use algos/ppo.py, which needs far fewer."
+        )
+    if args.halve_layers and args.hidden_size < 2 ** (args.hidden_layers - 1):
+        raise UsageError("--halve-layers leaves the last layer no units. Raise --hidden-size or lower --hidden-layers.")
+    if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
+        raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
+
+
+# Networks. B is the batch, K the number of joint choices (1 for a Box), and P the most parameters that one has.
+
+NEVER = -1e9  # the logit of what cannot be chosen; -inf would make the entropy NaN
+
+
+class Agent(nn.Module):
+    """The policy. For each choice it outputs a logit, and the mean and variance of that choice's parameters."""
+
+    def __init__(self, task: Task, args: Args) -> None:
+        super().__init__()
+        self.task, self.scaling = task, args.observation_scaling
+        self.squash_mean, self.min_variance = args.squash_mean, args.min_variance
+        self.used = nn.Buffer(torch.tensor(task.actions.slots >= 0, dtype=torch.float32), persistent=False)  # [K, P]
+        self.scale = Scaler(task.observation_size)
+        if self.scaling == "bounds":
+            self.scale.fit_bounds(*task.observation_bounds())
+        self.network, inputs = nn.Sequential(), task.observation_size
+        for layer in range(args.hidden_layers):
+            width = args.hidden_size // 2**layer if args.halve_layers else args.hidden_size
+            self.network.extend([nn.Linear(inputs, width), nn.ReLU(inplace=True)])
+            inputs = width
+        self.network.append(nn.Linear(inputs, len(self.used) + 2 * self.used.numel()))
+
+    def state(self, observation: Tensor) -> Tensor:
+        """What the networks read: the scaled observation, with any mask left as it is."""
+        if self.scaling == "none":
+            return observation
+        state, allowed = self.scale(observation), self.task.allowed(observation)
+        if allowed is not None:
+            state[:, -allowed.shape[1] :] = allowed
+        return state
+
+    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [B, K], and what `gaussian` reads, [B, K, 2P]."""
+        outputs, allowed = self.network(state).view(len(state), len(self.used), -1), self.task.allowed(state)
+        logits = outputs[:, :, 0]
+        return logits if allowed is None else torch.where(allowed, logits, NEVER), outputs[:, :, 1:]
+
+    def gaussian(self, outputs: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance [B, P] of the parameters of the choices made."""
+        mean, spread = outputs.take_along_dim(choice[:, None, None], dim=1).squeeze(1).chunk(2, dim=1)
+        return mean.tanh() if self.squash_mean else mean, F.softplus(spread) + self.min_variance
+
+    def choose(self, state: Tensor, sample: bool) -> tuple[Tensor, Tensor]:
+        """Joint choices [B] and their parameters [B, P]: drawn, or else the likeliest. Only the task clips them."""
+        logits, outputs = self(state)
+        if sample:  # with Gumbel noise added, each logit is the largest as often as the softmax says
+            logits = logits - torch.empty_like(logits).exponential_().log_()
+        choice = logits.argmax(dim=1)
+        if not self.used.numel():
+            return choice, state.new_empty(len(state), 0)
+        mean, variance = self.gaussian(outputs, choice)
+        return choice, torch.addcmul(mean, variance.sqrt(), torch.randn_like(mean)) if sample else mean
+
+    def score(self, state: Tensor, choice: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """Each action's log-probability, and the entropy of the choice plus that of its own parameters. Both [B]."""
+        logits, outputs = self(state)
+        log_probs = logits.log_softmax(dim=1)
+        log_prob, entropy = log_probs.gather(1, choice[:, None]).squeeze(1), -(log_probs.exp() * log_probs).sum(dim=1)
+        if self.used.numel():
+            (mean, variance), used = self.gaussian(outputs, choice), self.used.index_select(0, choice)
+            log_prob = log_prob + (used * gaussian_log_density(parameters, mean, variance)).sum(dim=1)
+            entropy = entropy + (used * gaussian_entropy(variance)).sum(dim=1)
+        return log_prob, entropy
+
+    @torch.no_grad()
+    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Choices and parameters without exploration."""
+        return self.choose(self.state(observation), sample=False)
+
+    @torch.no_grad()
+    def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Drawn choices and parameters, and the states behind them. Updates need those, as the scaling moves on."""
+        if self.scaling == "standardise":
+            self.scale.update(observation)
+        state = self.state(observation)
+        return *self.choose(state, sample=True), state
+
+
+# Returns and losses. T is the length of an episode.
+
+
+def gaussian_log_density(x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    return -0.5 * ((x - mean).square() / variance + (2 * math.pi * variance).log())
+
+
+def gaussian_entropy(variance: Tensor) -> Tensor:
+    return 0.5 * (2 * math.pi * math.e * variance).log()
+
+
+def discounted_returns(reward: np.ndarray, discount: np.ndarray) -> np.ndarray:
+    """G_t = r_t + discount_t · G_{t+1} over one episode [T]. Nothing follows its end, even at a time limit."""
+    returns = [0.0]
+    for own_reward, own_discount in zip(reward[::-1].tolist(), discount[::-1].tolist(), strict=True):
+        returns.append(own_reward + own_discount * returns[-1])
+    return np.array(returns[:0:-1])
+
+
+def standardised(returns: np.ndarray) -> np.ndarray:
+    return returns if len(returns) == 1 else (returns - returns.mean()) / (returns.std(ddof=1) + 1e-8)
+
+
+def advantages(returns: list[np.ndarray], standardise: str) -> np.ndarray:
+    """What weighs each step's log-probability, with the episodes end to end."""
+    joined = np.concatenate([standardised(own) for own in returns] if standardise == "episode" else returns)
+    return standardised(joined) if standardise == "batch" else joined
+
+
+def step_losses(log_prob: Tensor, entropy: Tensor, advantage: Tensor, ent_coef: float) -> Tensor:
+    """An episode's loss is the sum of these over its steps."""
+    return -log_prob * advantage - ent_coef * entropy
+
+
+class Episode(NamedTuple):
+    rows: np.ndarray  # [T, S + 1 + P]: each step's state, choice and unclipped parameters
+    returns: np.ndarray  # [T]
+
+
+class Episodes:
+    """Follows each copy of the environment, and queues its episodes as they finish."""
+
+    def __init__(self, args: Args) -> None:
+        self.args = args
+        self.playing: list[list[np.ndarray]] = [[] for _ in range(args.num_envs)]
+        self.finished: list[Episode] = []
+
+    def add(self, state: np.ndarray, step: Step) -> None:
+        args = self.args
+        reward = np.clip(step.reward, args.reward_min, args.reward_max)
+        discount = args.gamma ** (step.duration if args.discount_by_duration else np.ones_like(reward))
+        columns = state, step.choice[:, None], step.parameters, reward[:, None], discount[:, None]
+        for steps, row in zip(self.playing, np.concatenate(columns, axis=1, dtype=np.float32), strict=True):
+            steps.append(row)
+        for index in np.flatnonzero(step.terminated | step.truncated):
+            rows, self.playing[index] = np.array(self.playing[index]), []
+            self.finished.append(Episode(rows[:, :-2], discounted_returns(rows[:, -2], rows[:, -1])))
+        if max(map(len, self.playing)) >= MAX_EPISODE_STEPS:
+            raise UsageError(
+                f"REINFORCE keeps each episode until it ends, and one has lasted {MAX_EPISODE_STEPS:,} steps. "
+                "Set --max-episode-steps, or use algos/ppo.py."
+            )
+
+    def take(self, count: int) -> list[Episode]:
+        """Remove and return the oldest `count` finished episodes, or as many as there are."""
+        taken, self.finished = self.finished[:count], self.finished[count:]
+        return taken
+
+
+CHUNK = 512  # steps whose gradient is taken at once
+
+
+class Learner:
+    """The update. Episodes differ in length, so their gradient is summed over chunks that a CUDA graph can replay."""
+
+    def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
+        self.args, self.agent, self.device = args, agent.to(device), device
+        self.weights = list(agent.parameters())
+        self.gradients = [torch.zeros_like(weights) for weights in self.weights]
+        for weights, gradient in zip(self.weights, self.gradients, strict=True):
+            weights.grad = gradient
+        self.optimiser = adam(self.weights, args.learning_rate)
+        self.optimiser.param_groups[0]["weight_decay"] = args.weight_decay
+        self.graphed_accumulate, self.graphed_step = graphed(self.accumulate, device), graphed(self.step, device)
+
+    def accumulate(self, chunk: Tensor) -> Tensor:
+        """Add a chunk's part of the gradient. Returns its parts of the loss and of the entropy, [2]."""
+        task = self.agent.task
+        widths = [task.observation_size, 1, task.actions.num_parameters, 2]
+        state, choice, parameters, rest = chunk.split(widths, dim=1)
+        advantage, weight = rest.unbind(dim=1)
+        log_prob, entropy = self.agent.score(state, choice.squeeze(1).long(), parameters)
+        loss = weight.dot(step_losses(log_prob, entropy, advantage, self.args.ent_coef))
+        torch._foreach_add_(self.gradients, torch.autograd.grad(loss, self.weights))
+        return torch.stack([loss, weight.dot(entropy)]).detach()
+
+    def step(self) -> None:
+        self.optimiser.step()
+        torch._foreach_zero_(self.gradients)
+
+    def update(self, episodes: list[Episode]) -> dict[str, Tensor]:
+        """One step on the mean of the episodes' losses."""
+        advantage = advantages([episode.returns for episode in episodes], self.args.standardise_returns)
+        steps = len(advantage)
+        columns = np.concatenate([episode.rows for episode in episodes]), advantage, np.full(steps, 1 / len(episodes))
+        rows = torch.as_tensor(np.column_stack(columns), dtype=torch.float32, device=self.device)
+        chunks = F.pad(rows, (0, 0, 0, -steps % CHUNK)).split(CHUNK)  # the padding has weight 0
+        loss, entropy = torch.stack([self.graphed_accumulate(chunk) for chunk in chunks]).sum(dim=0)
+        self.graphed_step()
+        return {"losses/policy_loss": loss, "losses/entropy": entropy * len(episodes) / steps}
+
+
+def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+    args, task, parts = load_run(run_dir, Args)
+    with torch.random.fork_rng(devices=[]):  # building networks draws numbers, and these are the caller's
+        agent = Agent(task, args)
+    agent.load_state_dict(parts["agent"])
+    return task.user_policy(agent.act)
+
+
+def learn(run: Run, learner: Learner, args: Args) -> None:
+    """Play, and learn from each batch of finished episodes once."""
+    explore, episodes = graphed(learner.agent.explore, run.device), Episodes(args)
+    while run.running():
+        progress = run.global_step / args.total_timesteps
+        outputs = explore(torch.as_tensor(run.envs.observation, device=run.device))
+        choice, parameters, state = (output.cpu().numpy() for output in outputs)
+        episodes.add(state, run.step(choice, parameters))
+
+        needed = args.episodes_per_update if run.global_step < args.total_timesteps else 1  # a last batch may be short
+        while len(episodes.finished) >= needed:
+            learning_rate = args.learning_rate * (min(2 * (1 - progress), 1) if args.anneal_lr else 1)
+            set_learning_rate(learner.optimiser, learning_rate)
+            run.log(learner.update(episodes.take(args.episodes_per_update)))
+            run.log({"charts/learning_rate": learning_rate})
+            run.updates += 1
+        run.validate(learner.agent.act)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Train, evaluate the final policy, and return the run's summary."""
+    with Run(args) as run:
+        check_settings(args, run.task)
+        agent = Agent(run.task, args)
+        learner = Learner(agent, args, run.device)
+        run.start(agent=agent, optimiser=learner.optimiser)
+        learn(run, learner, args)
+        if not run.updates:
+            print("No episode ended, so nothing was learned. Raise --total-timesteps, or set --max-episode-steps.")
+        return run.finish(agent.act)
+
+
+if __name__ == "__main__":
+    with command_line(Args) as args:
+        train(args)
