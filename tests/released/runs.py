@@ -19,6 +19,11 @@ HERE = Path(__file__).parent
 CURRENT = HERE / f"format{FORMAT_VERSION}"
 RECORDING = "recording.json"
 STEPS = 40
+# A tiny policy with two choices may always make the same one. The values behind it still show a change.
+VALUES = {
+    "dqn": lambda folder: script("dqn").load_q_values(folder),
+    "iqn": lambda folder: script("iqn").load_quantiles(folder, count=2),
+}
 
 
 def open_env(folder):
@@ -27,25 +32,30 @@ def open_env(folder):
 
 
 def act(name, folder, seen):
-    """The stored policy's actions in the situations `seen`, as plain data."""
+    """The stored policy's actions in the situations `seen`, with their values if it has any, as plain data."""
     env = open_env(folder)
-    policy, actions = script(name).load_policy(folder), []
+    policy, values, actions = script(name).load_policy(folder), VALUES[name](folder) if name in VALUES else None, []
     torch.manual_seed(0)  # some policies draw numbers
     for step in seen:
-        if step["first"] and hasattr(policy, "reset"):
-            policy.reset()
+        for each in policy, values:
+            if step["first"] and hasattr(each, "reset"):
+                each.reset()
         (observation,) = env.observation_space.from_jsonable(step["observation"])
-        action = policy(observation, {"action_mask": np.int8(step["mask"])} if "mask" in step else {})
+        info = {"action_mask": np.int8(step["mask"])} if "mask" in step else {}
+        action = policy(observation, info)
         assert env.action_space.contains(action)
         actions.append(env.action_space.to_jsonable([action]))
+        if values:
+            actions[-1] = {"choice": actions[-1], "values": values(observation, info).tolist()}
     return actions
 
 
 def wander(folder):
-    """Situations met under random actions, which vary more than those that an untrained policy meets."""
+    """Situations met under random actions, and every other one drawn from the space, so that they vary widely."""
     env, seen, over = open_env(folder), [], True
     env.reset(seed=0)
     env.action_space.seed(0)
+    env.observation_space.seed(0)
     while len(seen) < STEPS:
         if first := over:
             (observation, info), over = env.reset(), False
@@ -53,22 +63,35 @@ def wander(folder):
             observation, _, terminated, truncated, info = env.step(env.action_space.sample())
             if over := terminated or truncated:
                 continue
+        observation = env.observation_space.sample() if len(seen) % 2 else observation
         mask = {"mask": np.asarray(info["action_mask"]).tolist()} if "action_mask" in info else {}
         seen.append({"first": first, "observation": env.observation_space.to_jsonable([observation]), **mask})
     return seen
 
 
+def record(name, folder, seed):
+    """Train the script's tiny run and record its policy. Returns how often it takes its commonest action."""
+    flags = [*tiny_flags(name), "--seed", str(seed), "--run-dir", str(folder)]
+    if seed > 2:  # in a network that has barely moved, the biases decide
+        flags += ["--learning-rate", "0.02", "--total-timesteps", "1024"]
+    script(name).train(parse_args(script(name).Args, flags))
+    seen = wander(folder)
+    actions = act(name, folder, seen)
+    lines = [json.dumps(step | {"action": action}) for step, action in zip(seen, actions, strict=True)]
+    (folder / RECORDING).write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    return max(map(actions.count, actions))
+
+
 def store(name):
-    """Train the script's tiny run, and keep its folder without the pictures, which nothing reads."""
+    """Keep a run whose policy varies, so that wrong weights would show. Its pictures, which nothing reads, stay out."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        folder = Path("run")  # relative, so that no setting holds a path of this machine
-        script(name).train(parse_args(script(name).Args, [*tiny_flags(name), "--run-dir", str(folder)]))
-        seen = wander(folder)
-        actions = act(name, folder, seen)
-        lines = [json.dumps(step | {"action": action}) for step, action in zip(seen, actions, strict=True)]
-        (folder / RECORDING).write_text("[\n" + ",\n".join(lines) + "\n]\n")
+        for seed in range(1, 21):
+            folder = Path(f"run{seed}")  # relative, so that no setting holds a path
+            if record(name, folder, seed) <= 0.9 * STEPS:
+                break
+        else:
+            raise SystemExit(f"{name}'s tiny run nearly always takes one action. Raise --hidden-size in its tiny.txt.")
         for file in folder.iterdir():
             if any(f"{path}/".encode() in file.read_bytes() for path in (scratch, ROOT, Path.home(), sys.prefix)):
                 raise SystemExit(f"{name}'s {file.name} holds a path of this machine, so it was not stored.")
         shutil.copytree(folder, CURRENT / name, ignore=shutil.ignore_patterns("*.png", ".*"))
-    return len(set(map(json.dumps, actions)))

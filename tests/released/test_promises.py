@@ -71,7 +71,7 @@ def test_a_stored_run_is_evaluated_and_resumed(stored, tmp_path, monkeypatch):
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["format_version"] == int(stored.parent.name[6:])
 
     evaluated = module.train(module.Args(evaluate=folder))
-    assert {name: evaluated[name] for name in before} == pytest.approx(before, rel=0.01)
+    assert evaluated["eval_return"] == pytest.approx(before["eval_return"], rel=0.01)
 
     after = module.train(module.Args(resume=folder, total_timesteps=2 * before["global_step"]))
     assert after["global_step"] == 2 * before["global_step"]

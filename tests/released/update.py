@@ -7,17 +7,19 @@ import contextlib
 import io
 import sys
 
+import pytest
+
 from tests.released import names, runs
-from tests.scripts import SCRIPTS
+from tests.scripts import SCRIPTS, skip_pictures
 
 
 def main():
+    skip_pictures(pytest.MonkeyPatch())
     for name in SCRIPTS:
         if not (runs.CURRENT / name).exists():
             with contextlib.redirect_stdout(io.StringIO()):
-                distinct = runs.store(name)
-            print(f"Stored a run of {name}, whose policy takes {distinct} distinct actions in {runs.STEPS} situations.")
-    names.LIST.touch()
+                runs.store(name)
+            print(f"Stored a run of {name}.")
     released, now = names.listed(), names.current()
     broken = names.broken(released, now)
     names.LIST.write_text("".join(f"{line}\n" for line in sorted([*now, *broken])))

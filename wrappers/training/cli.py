@@ -94,14 +94,14 @@ def _respell(argv: Sequence[str], hints: dict[str, Any]) -> list[str]:
 
 
 def _switch_or_list(name: str, hint: Any, value: str) -> list[str]:
-    """tyro's words for True, False, [64, 32], (64, 32) or 64,32, if that is what the setting takes."""
+    """tyro's words for True, False, [64, 32] or (64, 32), if that is what the setting takes."""
     if hint is bool and value.lower() in ("true", "false"):
         return [flag(name if value.lower() == "true" else f"no_{name}")]
-    if (_holds(hint, list) or _holds(hint, tuple)) and not value.startswith("--") and re.search(r"[\[(,]", value):
-        if not re.fullmatch(r"[^\[\]()]*|\[[^\[\]()]*\]|\([^\[\]()]*\)", value):
-            raise UsageError(f"{flag(name)} {value} is not a list. Write it as 64 32, or in quotes as '[64, 32]'.")
-        return [flag(name), *(item.strip(" '\"") for item in value.strip("[]()").split(",") if item.strip())]
-    return []
+    if not (value.startswith(("[", "(")) and (_holds(hint, list) or _holds(hint, tuple))):
+        return []
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        return [flag(name), *map(str, ast.literal_eval(value))]
+    raise UsageError(f"""{flag(name)} {value} is not a list. Write a b, or in quotes '[64, 32]' or '["a", "b"]'.""")
 
 
 def _holds(hint: Any, container: type) -> bool:

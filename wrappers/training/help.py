@@ -22,7 +22,7 @@ _INDENT = 32
 # Scripts use one name for one idea, so a name is enough to place a setting. The first pattern that matches decides.
 _SHARED_GROUPS = {
     "Environment": "env_* ownership max_episode_steps num_envs vectorization",
-    "Run": "preset seed total_timesteps cuda num_threads",
+    "Run": "preset exp_name seed total_timesteps cuda num_threads",
     "Evaluation": "eval_* validation_* stop_return *video*",
     "Weights & Biases": "track wandb_*",
     "Files and resuming": "*",

@@ -19,8 +19,8 @@ _X = {"steps": ("global_step", "Environment steps"), "seconds": ("seconds", "Sec
 _USUAL_METRICS = {"charts/episodic_return": "Training return", "eval/return": "Evaluation return"}
 # Runs that differ only in settings that start like this are repeats of one experiment.
 _INCIDENTAL = (
-    *("seed", "run_dir", "resume", "evaluate", "versions", "cuda", "num_threads", "vectorization"),
-    *("track", "wandb_", "checkpoint_", "capture_video", "video_", "log_frequency", "eval_episodes"),
+    *("seed", "exp_name", "run_dir", "resume", "evaluate", "versions", "cuda", "num_threads", "vectorization"),
+    *("track", "wandb_", "checkpoint_", "capture_video", "log_frequency", "eval_episodes"),
 )
 _MAX_PANELS, _MAX_EXPERIMENTS = 48, 40
 _LINE_STYLES = ("-", "--", "-.", ":")  # one for each round of the ten colours
