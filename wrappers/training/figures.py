@@ -32,11 +32,10 @@ class Picture(Figure):
         path = Path(output).expanduser()
         if path.suffix.lower() not in _FORMATS:
             raise UsageError(f"Cannot save a picture as {path}. End the name with one of {', '.join(_FORMATS)}.")
-        try:
-            with write_whole(path) as file:
-                self.savefig(file, format=path.suffix[1:], dpi="figure")
-        except OSError as error:
-            raise UsageError(f"Cannot write {path} ({error.strerror}). Choose another output file.") from None
+        if not path.parent.is_dir():
+            raise UsageError(f"Cannot write {path}, as there is no folder {path.parent}. Choose another output file.")
+        with write_whole(path) as file:
+            self.savefig(file, format=path.suffix[1:], dpi="figure")
 
     def _repr_png_(self) -> bytes:
         self.savefig(buffer := io.BytesIO(), format="png")
