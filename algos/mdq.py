@@ -58,7 +58,10 @@ __all__ = ["Args", "load_policy", "train"]
 # fmt: off
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
-        "Pendulum-v1": {"total_timesteps": 20_000, "gamma": 0.98, "eval_episodes": 200},
+        "Pendulum-v1": {
+            "total_timesteps": 12_000, "bins": 9, "grid": "boundary", "learning_rate": 6e-3, "gamma": 0.97, "tau": 0.1,
+            "batch_size": 128, "learning_starts": 1000, "eval_frequency": 4000, "eval_episodes": 200,
+        },
     },
     "general": {},
     "paper": {
@@ -165,10 +168,10 @@ def check_settings(args: Args, task: Task) -> None:
     """Refuse what no single flag's range rules out."""
     actions, dimensions = task.actions, task.actions.num_slots
     if actions.num_choices > 1 or not dimensions:
-        hybrid = "algos/pdqn.py or algos/hyar.py, or offer it as one Box with wrappers.actions.FlatAction"
+        others = "algos/pdqn.py or algos/hyar.py" if dimensions else "algos/dqn.py or algos/ppo.py"
         raise UsageError(
             f"MDQ needs actions that are all continuous (one or more Boxes), but those of {args.env_id} include a "
-            f"choice: {actions.space!s:.200}. Use {hybrid if dimensions else 'algos/dqn.py or algos/ppo.py'}."
+            f"choice: {actions.space!s:.200}. Use {others}."
         )
     if dimensions > 256:
         raise UsageError(
@@ -203,12 +206,11 @@ class Bins(nn.Module):
 
     def __init__(self, count: int, grid: str) -> None:
         super().__init__()
-        self.count, self.outermost = count, 1.0 if grid == "boundary" else 1 - 1 / count
-        self.values = nn.Buffer(torch.linspace(-self.outermost, self.outermost, count), persistent=False)
+        self.last, self.intervals = count - 1, count - 1 if grid == "boundary" else count
+        self.values = nn.Buffer((2 * torch.arange(count) - self.last) / self.intervals, persistent=False)
 
     def nearest(self, action: Tensor) -> Tensor:
-        spacing = 2 * self.outermost / (self.count - 1)
-        return ((action + self.outermost) / spacing).round_().long().clamp_(0, self.count - 1)
+        return ((action * self.intervals + self.last) / 2).round_().long().clamp_(0, self.last)  # a bound can round out
 
 
 class Stack(nn.Module):
@@ -217,27 +219,27 @@ class Stack(nn.Module):
     def __init__(self, copies: int, inputs: int, hidden: int, depth: int, outputs: int | None = None) -> None:
         super().__init__()
         sizes = [inputs, *[hidden] * depth, *([outputs] if outputs else [])]
-        self.copies, self.depth, self.outputs = copies, depth, sizes[-1]
+        self.copies, self.depth, self.count, self.outputs = copies, depth, len(sizes) - 1, sizes[-1]
         for number, (before, after) in enumerate(itertools.pairwise(sizes)):
             limit = before**-0.5 if number < depth else OUTPUT_WEIGHT
             weight, bias = (nn.Parameter(torch.empty(copies, after, n).uniform_(-limit, limit)) for n in (before, 1))
             self.register_parameter(f"weight{number}", weight)
             self.register_parameter(f"bias{number}", bias)
 
-    def pairs(self) -> list[tuple[Tensor, Tensor]]:
-        parameters: list[Any] = [*self._parameters.values()]
-        return [*zip(parameters[::2], parameters[1::2], strict=True)]
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Weights and biases. A `ParameterList` would take as long to read as a small layer takes to run."""
+        return [(getattr(self, f"weight{number}"), getattr(self, f"bias{number}")) for number in range(self.count)]
 
     def forward(self, x: Tensor) -> Tensor:
         """Every copy, each layer in one batched product: [copies, inputs, B] to [copies, outputs, B]."""
-        for number, (weight, bias) in enumerate(self.pairs()):
+        for number, (weight, bias) in enumerate(self.layers()):
             x = torch.baddbmm(bias, weight, x)
             x = x.relu_() if number < self.depth else x
         return x
 
     def one(self, index: int, x: Tensor) -> Tensor:
         """One copy, from the same weights: [inputs, B] to [outputs, B]."""
-        for number, (weight, bias) in enumerate(self.pairs()):
+        for number, (weight, bias) in enumerate(self.layers()):
             x = torch.addmm(bias[index], weight[index], x)
             x = x.relu_() if number < self.depth else x
         return x
@@ -379,7 +381,7 @@ class Learner(nn.Module):
         self.alpha_optimiser = adam([agent.log_alpha], args.alpha_learning_rate)
         self.online: list[Tensor] = [*self.free_form.parameters()]
         self.targets: list[Tensor] = [*self.free_form_target.parameters()]
-        self.target_entropy = target_entropy(args, agent.task.actions)
+        self.target_entropy = target_entropy(args, agent.task.actions) if args.autotune else 0.0
         self.uniform_entropy = agent.task.actions.num_slots * math.log(args.bins)
 
     def observe(self, observation: Tensor, reward: np.ndarray) -> None:
@@ -398,23 +400,20 @@ class Learner(nn.Module):
             # s and s′ go through the policy, and then the target network, as one batch.
             states, alpha = agent.scale(torch.cat([batch.observation, batch.next_observation])).T, agent.log_alpha.exp()
             actions, log_pis = advantage_form.pick(states, alpha)
-            (state, _), (action, next_action), (log_pi, next_log_pi) = (
-                each.chunk(2, dim=-1) for each in (states, actions, log_pis)
-            )
+            (action, next_action), (log_pi, next_log_pi) = actions.chunk(2, dim=1), log_pis.chunk(2)
             action = distillation_action(action, args.distill_noise, args.distill_uniform_share)
             lowest = self.free_form_target.values(states, torch.cat([action, next_action], dim=1)).amin(dim=0)
             value, next_value = lowest.chunk(2)
             penalty, entropy = alpha * (next_log_pi + self.uniform_entropy), -log_pi.mean()
             target = soft_target(batch, next_value, penalty, args.gamma, args.discount_by_duration)
 
+        state, _ = states.chunk(2, dim=1)
         values = self.free_form.values(state, batch.parameters.T)
         distilled = advantage_value(advantage_form(state, action), advantage_form.bins.nearest(action), alpha)
         return {
             "losses/qf_loss": critic_loss(values, target),
             "losses/distill_loss": distillation_loss(distilled, value),
-            "losses/alpha_loss": temperature_loss(
-                agent.log_alpha, entropy, self.target_entropy if args.autotune else 0
-            ),
+            "losses/alpha_loss": temperature_loss(agent.log_alpha, entropy, self.target_entropy),
             "losses/qf1_values": values.detach()[0].mean(),
             "losses/alpha": alpha,
             "losses/entropy": entropy,

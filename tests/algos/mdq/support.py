@@ -32,6 +32,13 @@ def make_learner(dimensions=3, device="cpu", **settings):
     return learner
 
 
+def shaken(network):
+    """With weights large enough that its outputs differ plainly, as they do not at the start."""
+    for weights in network.parameters():
+        weights.data.normal_(0, 0.4)
+    return network
+
+
 LOW, HIGH = np.array([0.0, -100.0]), np.array([1.0, 300.0])
 
 # For each layout: its space, and how to read an action as two numbers from LOW to HIGH.
@@ -68,7 +75,7 @@ class Ridge(gym.Env):
     """One step, in which the dimensions interact: y must oppose x, and z must follow it.
 
     On that ridge the reward rises to 1 at x = ±0.8, where the cue gives the sign. Against uniform values of the others,
-    each dimension does best within 0.12 of 0, which pays at most 0.6.
+    each dimension does best near 0, which pays less than 0.65.
     """
 
     observation_space, action_space = Discrete(2), Box(-1, 1, (3,))

@@ -1,0 +1,8 @@
+"""Drawing the curves takes longer than most of these runs do."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    monkeypatch.setattr("wrappers.training.run.save_curves", lambda *args: None)
