@@ -62,9 +62,25 @@ ATARI = {
     "validation_episodes": 10, "eval_episodes": 30, "log_frequency": 10_000,
     "checkpoint_seconds": 3600.0,  # a checkpoint holds the replay's 7.6 GB
 }
+FEW_FRACTIONS = {"num_quantiles": 4, "num_target_quantiles": 4, "num_action_quantiles": 4}
 REVISITING_RAINBOW = {"num_quantiles": 32, "num_target_quantiles": 32, "learning_rate": 1e-4, "adam_epsilon": 3.125e-4}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
+        "CartPole-v1": {
+            "total_timesteps": 200_000, "hidden_layers": 2, "head_layers": 0, "kappa": 10.0, "n_step": 12,
+            "batch_size": 128, "train_frequency": 16, "end_e": 0.02, "exploration_fraction": 0.04,
+            "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
+        },
+        "benchmark.cartpole:CartPolePositions-v0": FEW_FRACTIONS | {
+            "total_timesteps": 160_000, "num_envs": 32, "recurrent": True, "burn_in_steps": 2, "learning_rate": 5e-3,
+            "kappa": 30.0, "n_step": 6, "batch_size": 32, "buffer_size": 30_000, "train_frequency": 32, "end_e": 0.02,
+            "exploration_fraction": 0.03, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 400.0,
+        },
+        "MinAtar/*": {
+            "total_timesteps": 1_000_000, "num_envs": 40, "hidden_size": 128, "head_layers": 0, "learning_rate": 1e-3,
+            "learning_starts": 5000, "train_frequency": 20, "target_network_frequency": 1000, "end_e": 0.02,
+            "exploration_fraction": 0.03, "eval_frequency": 50_000, "log_frequency": 10_000,
+        },
         "ALE/*": ATARI | {
             "total_timesteps": 10_000_000, "num_envs": 8, "num_action_quantiles": 32, "exploration_fraction": 0.1,
         },

@@ -1,10 +1,15 @@
 """Whole runs of IQN: schedules, presets, real environments, offline training and bad input."""
 
+import itertools
 import shutil
 
 import gymnasium as gym
+import minari
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
+from minari.data_collector import EpisodeBuffer
 from torch.testing import assert_close
 
 from algos import dqn, iqn
@@ -157,6 +162,20 @@ def test_it_learns_offline_from_a_dqn_run_that_acted_at_random(name, settings, t
     monkeypatch.delattr(Run, "step")
     summary = run_briefly(tmp_path / "iqn", env_id=env_id, dataset=dataset, **OFFLINE, **settings)
     assert (summary["eval_return"], summary["global_step"], summary["updates"]) == (1, 160, 160)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")  # it asks for an author, a link and more
+def test_it_learns_offline_from_a_minari_dataset(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    ends = {"terminations": [True], "truncations": [False]}
+    episodes = [
+        EpisodeBuffer(observations=[cue, cue], actions=[action], rewards=[float(action == 1 - 2 * cue[0])], **ends)
+        for cue, action in itertools.product(np.float32([[0], [1]]), (-1, 0, 1))
+    ]
+    minari.create_dataset_from_buffers(
+        "quiz-v0", episodes, observation_space=Box(0, 1, (1,)), action_space=Discrete(3, start=-1)
+    )
+    assert run_briefly(tmp_path / "iqn", env_id=f"{MODULE}:Quiz-v0", dataset="quiz-v0", **OFFLINE)["eval_return"] == 1
 
 
 def test_offline_the_target_period_counts_updates(tmp_path, monkeypatch):
