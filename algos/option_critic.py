@@ -53,7 +53,7 @@ __all__ = ["Args", "Options", "load_options", "load_policy", "train"]
 # fmt: off
 PAPER = {  # Bacon et al.'s Atari agent, as nnabla-rl reproduces it
     "num_envs": 1, "num_options": 8, "observation_scaling": "none", "layer_norm": False, "initial_head_scale": 1.0,
-    "anneal_lr": False,
+    "anneal_lr": False, "norm_adv": False,
     "optimiser": "graves", "learning_rate": 2.5e-4, "kappa": 1.0, "loss_reduction": "sum", "batch_size": 32,
     "train_frequency": 4, "actor_optimiser": "sgd", "actor_learning_rate": 2.5e-4, "termination_learning_rate": 2.5e-4,
     "ent_coef": 0.01, "advantage_offset": 0.01, "end_e": 0.1, "eval_e": 0.05,
@@ -74,7 +74,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "batch_size": 64, "buffer_size": 1000, "learning_starts": 0, "train_frequency": 32,
             "actor_optimiser": "sgd", "actor_learning_rate": 5.0, "actor_loss_reduction": "sum", "ent_coef": 0.002,
             "termination_learning_rate": 3.0, "termination_loss_reduction": "sum", "advantage_offset": 0.03,
-            "start_e": 0.1, "end_e": 0.1,
+            "norm_adv": False, "start_e": 0.1, "end_e": 0.1,
         },
         "CartPole-v1": {
             "total_timesteps": 200_000, "gamma": 0.97, "advantage_offset": 0.3, "exploration_fraction": 0.1,
@@ -166,6 +166,8 @@ class Args(RunArgs):
     """how their losses are combined, which matters to SGD"""
     baseline: bool = True
     """subtract the option's value from the target that weighs an action"""
+    norm_adv: bool = True
+    """standardise the advantages within each batch of more than one"""
     ent_coef: NonNegative = 0.03
     """weight of the entropy bonus"""
 
@@ -351,6 +353,13 @@ def value_on_arrival(next_values: Tensor, option: Tensor, termination: Tensor) -
     return of_option(next_values, option).lerp(next_values.amax(dim=1), termination)
 
 
+def standardised(advantage: Tensor) -> Tensor:
+    if len(advantage) == 1:
+        return advantage
+    deviation, mean = torch.std_mean(advantage)
+    return (advantage - mean) / (deviation + 1e-8)
+
+
 def policy_loss(logits: Tensor, choice: Tensor, advantage: Tensor, ent_coef: float) -> tuple[Tensor, Tensor]:
     """The intra-option policy gradient with an entropy bonus, and that entropy."""
     log_probs = logits.log_softmax(dim=1)
@@ -490,6 +499,7 @@ class Learner:
         with torch.no_grad():
             features, values = agent.critic(agent.state(batch.observation))
             advantage = self.target(batch) - (of_option(values, batch.option) if args.baseline else 0)
+            advantage = standardised(advantage) if args.norm_adv else advantage
         logits = agent.logits(features, batch.option, agent.task.allowed(batch.observation))
         losses, entropy = policy_loss(logits, batch.choice, advantage, args.ent_coef)
         loss = descend(self.actor_optimiser, reduced(losses, args.actor_loss_reduction))
