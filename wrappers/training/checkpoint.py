@@ -13,10 +13,9 @@ import torch
 from wrappers.errors import UsageError
 from wrappers.training.folder import CHECKPOINT, CONFIG, flush_logs, write_whole
 from wrappers.training.graphs import set_group_rate
-from wrappers.training.replay import Replay
 from wrappers.training.settings import RunArgs
 from wrappers.training.task import Task
-from wrappers.training.trimming import newest_part
+from wrappers.training.trimming import trimmed_states
 
 FORMAT_VERSION = 1
 _CONTENTS = {"algorithm": str, "settings": dict, "task": dict, "progress": dict, "parts": dict}
@@ -40,8 +39,6 @@ class Checkpoints:
         self._folder, self._args, self._task, self._parts = folder, args, task, parts
         self.global_step: int | None = None
         self.seconds = self._save_took = 0.0
-        # A replay that is filled before the run starts holds a data set, which no later step would bring back.
-        self._trimmed = {name: part for name, part in parts.items() if isinstance(part, Replay) and not len(part)}
 
     def due(self, seconds: float, at_row: bool) -> bool:
         """Whether to save now. `at_row` says that this step has a line of metrics anyway."""
@@ -61,7 +58,7 @@ class Checkpoints:
             "settings": dataclasses.asdict(self._args),
             "task": self._task.to_data(),
             "progress": progress,
-            "parts": {name: self._state(name) for name in self._parts},
+            "parts": self._states(),
         }
         flush_logs(self._folder)
         with write_whole(self._folder / CHECKPOINT) as file:
@@ -80,10 +77,10 @@ class Checkpoints:
                 ) from error
         self.global_step, self.seconds = checkpoint["progress"]["global_step"], checkpoint["progress"]["seconds"]
 
-    def _state(self, name: str) -> dict[str, Any]:
-        if self._args.checkpoint_transitions and name in self._trimmed:
-            return newest_part(self._trimmed[name], self._args.checkpoint_transitions)
-        return self._parts[name].state_dict()
+    def _states(self) -> dict[str, Any]:
+        if self._args.checkpoint_transitions:
+            return trimmed_states(self._parts, self._args.checkpoint_transitions)
+        return {name: part.state_dict() for name, part in self._parts.items()}
 
     def _require_finite_weights(self, global_step: int) -> None:
         """A finite loss can still have an infinite gradient, and the last good checkpoint must not give way to that."""

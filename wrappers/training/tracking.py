@@ -81,8 +81,15 @@ class Tracker:
 
     def close(self, exit_code: int) -> None:
         if self._run:
+            import wandb
+
             with self._sending("the end of the run"):
-                self._run.finish(exit_code=exit_code)
+                try:
+                    self._run.finish(exit_code=exit_code)
+                except Exception:
+                    with contextlib.suppress(Exception, SystemExit):
+                        wandb.teardown()  # or the next run in this process would get the same broken client
+                    raise
 
     @contextlib.contextmanager
     def _sending(self, what: str) -> Iterator[None]:

@@ -7,13 +7,17 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import psutil
 import pytest
 import torch
 import wandb
 
 from tests.wrappers.training import toy
 from wrappers import UsageError
+from wrappers.training import Run
 
 
 @pytest.fixture
@@ -50,6 +54,8 @@ def saved():
         ("--preset fast", "no preset 'fast'.*default, paper"),
         ("--learning-rate 0", "--learning-rate must be above 0 and at most 1, but is 0"),
         ("--learning-rate nan", "--learning-rate must be"),
+        (f"--run-dir {'x' * 300}", "Cannot start a run.*another --run-dir"),
+        ("--checkpoint-transitions 0", "--checkpoint-transitions must be at least 1"),
         ("--seed -1", "--seed must be at least 0"),
         ("--total-timesteps 1e30", "--total-timesteps must be.*at most"),
         ("--total-timesteps 1.5", "1.5 is not a whole number"),
@@ -133,6 +139,8 @@ def test_checkpoints_that_cannot_be_used(saved, refused, change, message):
         ({"algorithm": "other"}, "a run of other, not of toy"),
         ({"learning_rate": -1}, "--learning-rate must be"),
         ({"env_kwargs": None}, "--env-kwargs must be a JSON object"),
+        ({"wandb_tags": "one"}, "--wandb-tags must be a list"),
+        ({"wandb_tags": [1]}, "--wandb-tags must be a list whose entries are each text"),
         ({"env_id": 5}, "--env-id must be text"),
         ({"seed": "one"}, "--seed must be a whole number"),
         ({"buffer_size": 2}, "replay saved in saved does not fit.*config.json"),
@@ -147,6 +155,29 @@ def test_an_edited_config(saved, refused, changes, message):
 def test_a_copied_run_that_lacks_its_metrics(saved, refused):
     shutil.copytree(saved, "copy", ignore=shutil.ignore_patterns("metrics.jsonl"))
     refused("--resume copy --total-timesteps 8", "Cannot read and write copy.metrics.jsonl.*restore that file")
+
+
+def test_sizes_that_only_together_are_too_large(monkeypatch, refused):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
+    monkeypatch.setattr("wrappers.training.run.Environments", None)  # none may be built
+    refused("--env-id CartPole-v1 --num-envs 65536", "65,536 observations of 4 numbers.*Lower --num-envs")
+
+
+def test_a_network_that_is_too_large_is_refused_before_its_weights_are_drawn(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
+    with Run(toy.Args()):
+        torch.nn.Linear(200, 200)
+        before = torch.get_rng_state()
+        with pytest.raises(UsageError, match=r"Networks of 80,200 weights.*Lower their width"):
+            torch.nn.Linear(200, 200)
+        assert torch.equal(torch.get_rng_state(), before)
+    torch.nn.Linear(400, 400)  # the limit ends with the run
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_memory_that_the_system_refuses(allocate):
+    with pytest.raises(UsageError, match=r"Out of memory.*Lower the batch size"):
+        toy.train(toy.Args(), lambda run: allocate(2**55))
 
 
 def test_tracking_without_a_key(monkeypatch, refused):

@@ -1,6 +1,10 @@
+import io
 import json
 import multiprocessing
+import re
+import shlex
 import sys
+import traceback
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +20,7 @@ from wrappers import UsageError
 from wrappers.training import Run, adam, load_run, multiples_passed, read_metrics, set_learning_rate
 from wrappers.training import run as run_module
 from wrappers.training.checkpoint import restore
-from wrappers.training.folder import read_episodes
+from wrappers.training.folder import new_folder_path, read_episodes
 
 
 def column(run_dir, name):
@@ -193,16 +197,6 @@ def test_resume_continues_from_the_last_checkpoint(clock, capsys):
     )
 
 
-def test_resume_continues_torchs_random_numbers():
-    def draws(args):
-        numbers = []
-        train(args, lambda run: numbers.append(torch.rand(()).item()))
-        return numbers
-
-    pieces = draws(Args(run_dir="run", total_timesteps=20)) + draws(Args(resume="run", total_timesteps=40))
-    assert pieces == draws(Args())
-
-
 def test_an_optimiser_is_restored_with_its_moments_and_rate():
     def step(optimiser, weight):
         weight.grad = 2 * weight.detach()
@@ -241,25 +235,6 @@ def test_evaluate_repeats_the_final_score_and_changes_nothing(disk, curves):
     assert other["eval_episodes"] == 7
     assert other["eval_return"] != summary["eval_return"]
     assert disk() == before
-
-
-def test_a_failed_save_leaves_the_last_checkpoint_whole(monkeypatch):
-    def fill_the_disk(content, file):
-        file.write(b"half")
-        raise OSError("No space left on device")
-
-    train(Args(run_dir="run"))
-    before = Path("run/checkpoint.pt").read_bytes()
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(UsageError, match=r"No space.*Make room"):
-        train(Args(resume="run", total_timesteps=50))
-    assert Path("run/checkpoint.pt").read_bytes() == before
-    assert {path.name for path in Path("run").iterdir()} == {
-        "config.json",
-        "metrics.jsonl",
-        "episodes.csv",
-        "checkpoint.pt",
-    }
 
 
 def test_divergence_stops_the_run_before_it_is_saved():
@@ -305,6 +280,55 @@ def test_no_worker_outlives_a_failure(settings, message):
     with pytest.raises((UsageError, RuntimeError), match=message):
         train(Args(vectorization="async", **settings), stop_at(6, RuntimeError("the script broke")))
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.filterwarnings("ignore:.*ERROR")
+@pytest.mark.parametrize("vectorization", ["sync", "async"])
+def test_an_environments_error_keeps_its_traceback_and_gains_the_step(vectorization, recwarn):
+    with pytest.raises(RuntimeError, match="the simulator broke") as caught:
+        train(Args(env_id=f"{TOY}:Odd-v0", env_kwargs={"error": "the simulator broke"}, vectorization=vectorization))
+    shown = "".join([*traceback.format_exception(caught.value), *(str(warning.message) for warning in recwarn)])
+    assert 'raise RuntimeError(self.changes["error"])' in shown
+    assert "In training, at step 4." in shown
+
+
+@pytest.mark.parametrize(
+    ("how", "message"), [("exit", "exited with status 3"), ("killed", "signal 9.*memory"), ("crash", "signal 11")]
+)
+def test_a_worker_that_dies_is_named_and_takes_the_others_with_it(how, message, capfd):
+    with pytest.raises(ConnectionError, match=f"The worker of copy [01] .*{message}"):
+        train(Args(env_id=f"{TOY}:Fatal-v0", env_kwargs={"how": how}, vectorization="async"))
+    assert not multiprocessing.active_children()
+    assert bool(re.search(r'toy\.py", line \d+ in step', capfd.readouterr().err)) == (how == "crash")
+
+
+@pytest.mark.parametrize("text", ["../../up", "/tmp/a b", "C:\\x:y", "..", "é" * 300, "$(x);\n"])
+def test_odd_names_stay_inside_the_runs_folder(text):
+    path = new_folder_path(None, text, text, seed=2**32 - 1)
+    assert path.resolve().parent == Path("runs").resolve()
+    train(Args(exp_name=text, total_timesteps=2))
+    path.mkdir()
+    assert [each.parent.parent for each in Path().rglob("config.json")] == [Path("runs")]
+
+
+def test_the_hint_to_resume_can_be_pasted_into_a_shell(capsys):
+    with pytest.raises(KeyboardInterrupt):
+        train(Args(run_dir="my $run"), stop_at(14))
+    assert shlex.split(capsys.readouterr().out.splitlines()[-1])[-2:] == ["--resume", "my $run"]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_the_progress_bar_is_for_terminals_only(terminal, clock, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    train(Args(log_frequency=1000, total_timesteps=39), clock)
+    drawn = screen.getvalue().split("\r")
+    if terminal:  # it moves between lines of metrics too
+        assert any(re.search(r"20\.0/39\.0 \[\d\d:\d\d<\d\d:\d\d, .*step.*, return 3\]", line) for line in drawn)
+        assert drawn[-1].startswith("100%")
+    else:
+        assert drawn == [""]
 
 
 @pytest.mark.parametrize("stride", [1, 7, 64])

@@ -1,5 +1,10 @@
 """The smallest script that uses all of the plumbing, and environments for it. It learns nothing of use."""
 
+import ctypes
+import os
+import random
+import resource
+import signal
 from dataclasses import dataclass
 
 import gymnasium as gym
@@ -155,7 +160,64 @@ class OldReset(Counter):
         return self.count
 
 
-for env in Global, FourValues, OldReset:
+class Fatal(Counter):
+    """Ends its own process at the second step of an episode."""
+
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def step(self, action):
+        if self.count[0] == 1:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            if self.how == "crash":
+                ctypes.string_at(0)
+            os.kill(os.getpid(), signal.SIGKILL) if self.how == "killed" else os._exit(3)
+        return super().step(action)
+
+
+class Film(Counter):
+    """Draws its count as a grey level beside a red stripe, in a picture with odd sides."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
+
+    def __init__(self, render_mode=None, frames=np.inf):
+        super().__init__()
+        self.render_mode, self.frames = render_mode, frames
+
+    def render(self):
+        self.frames -= 1
+        if self.frames < 0:
+            raise RuntimeError("the display is gone")
+        frame = np.full((121, 161, 3), 60 * self.count[0] % 256, np.uint8)
+        frame[:, :40] = 255, 0, 0
+        return frame
+
+
+def draw_from_all():
+    return random.random() + np.random.rand() + torch.rand(()).item()
+
+
+class Noisy(gym.Wrapper):
+    """Any task, drawing from every global generator whenever it can."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(self, env_id, render_mode=None, **kwargs):
+        super().__init__(gym.make(env_id, disable_env_checker=True, **kwargs))
+        draw_from_all()
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + draw_from_all(), *rest
+
+    def render(self):
+        return np.full((2, 130, 3), draw_from_all() / 3)
+
+
+gym.register("Noisy-v0", entry_point=lambda **kwargs: Noisy(**kwargs), max_episode_steps=8, disable_env_checker=True)
+for env in Global, FourValues, OldReset, Fatal, Film:
     gym.register(f"{env.__name__}-v0", entry_point=env, max_episode_steps=3, disable_env_checker=True)
 gym.register("Timed-v0", entry_point=Timed, max_episode_steps=3)
 gym.register("Odd-v0", entry_point=Odd, max_episode_steps=3, disable_env_checker=True)
