@@ -53,14 +53,15 @@ __all__ = ["Args", "load_policy", "load_q_values", "train"]
 # fmt: off
 ATARI = {
     "hidden_size": 512, "hidden_layers": 1, "batch_size": 32, "buffer_size": 1_000_000, "train_frequency": 4,
-    "kappa": 1.0, "eval_e": 0.05, "eval_frequency": 250_000, "validation_episodes": 10, "eval_episodes": 30,
+    "kappa": 1.0, "centre_errors": False,
+    "eval_e": 0.05, "eval_frequency": 250_000, "validation_episodes": 10, "eval_episodes": 30,
     "log_frequency": 10_000, "checkpoint_seconds": 3600.0,  # a checkpoint holds the replay's 7.6 GB
 }
-MINATAR = {"hidden_size": 128, "hidden_layers": 1, "kappa": 1.0, "eval_frequency": 50_000}
+MINATAR = {"hidden_size": 128, "hidden_layers": 1, "kappa": 1.0, "centre_errors": False, "eval_frequency": 50_000}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "CartPole-v1": {
-            "total_timesteps": 200_000, "n_step": 12, "train_frequency": 16, "end_e": 0.02,
+            "total_timesteps": 200_000, "n_step": 12, "centre_errors": False, "train_frequency": 16, "end_e": 0.02,
             "exploration_fraction": 0.04, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
         },
         "Acrobot-v1": {
@@ -82,7 +83,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "*": {
             "num_envs": 1, "double": False, "n_step": 1, "kappa": 1.0, "anneal_lr": False,
-            "observation_scaling": "none",
+            "observation_scaling": "none", "centre_errors": False,
         },
         "CartPole-v1": {  # RL Baselines3 Zoo
             "total_timesteps": 50_000, "hidden_size": 256, "learning_rate": 2.3e-3, "batch_size": 64,
@@ -151,6 +152,10 @@ class Args(RunArgs):
     """rewards summed before the target bootstraps"""
     double: bool = True
     """the online network picks the next choice, and the target network only values it"""
+    action_gap: Annotated[float, Range(0, 0.99)] = 0.0
+    """advantage learning: lower each target by this share of how far its choice is behind the best"""
+    centre_errors: bool = True
+    """correct a batch's mean error through the output bias alone, and train the network on what is left"""
     target_network_frequency: PositiveCount = 500
     """env steps between copies to the target network"""
     batch_size: BatchSize = 128
@@ -186,6 +191,10 @@ def check_settings(args: Args, task: Task) -> None:
         raise UsageError(
             f"DQN has an output for each joint choice, and takes up to 65,536. {args.env_id} has "
             f"{task.actions.num_choices:,}. Use ppo.py, which keeps independent choices apart."
+        )
+    if args.centre_errors and args.batch_size == 1:
+        raise UsageError(
+            "A batch of one has no error left once centred. Raise --batch-size, or add --no-centre-errors."
         )
     if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
         raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
@@ -269,6 +278,8 @@ def evaluation_policy(agent: Agent, args: Args) -> Callable[[Tensor], tuple[Tens
 
 # Losses and targets
 
+BIAS_RATE = 0.3  # with centred errors, the share of their mean that one update moves the output bias by
+
 
 def only_allowed(values: Tensor, allowed: Tensor | None) -> Tensor:
     return values if allowed is None else torch.where(allowed, values, -torch.inf)
@@ -287,6 +298,11 @@ def n_step_return(sequence: list[Batch], gamma: float, by_duration: bool) -> tup
 def next_value(picking: Tensor, target_values: Tensor, allowed: Tensor | None) -> Tensor:
     """The target network's value of the allowed choice that `picking` rates highest. Both are [B, K]."""
     return target_values.gather(1, only_allowed(picking, allowed).argmax(dim=1, keepdim=True)).squeeze(1)
+
+
+def shortfall(values: Tensor, choice: Tensor, allowed: Tensor | None) -> Tensor:
+    """How far the value of each choice [B] is below the best allowed one of `values` [B, K]."""
+    return only_allowed(values, allowed).amax(dim=1) - values.gather(1, choice[:, None]).squeeze(1)
 
 
 def clip_norm(gradients: list[Any], limit: float) -> None:
@@ -352,8 +368,18 @@ class Learner:
         """One step on the Huber loss."""
         args, agent = self.args, self.agent
         sequence = self.replay.sample_sequence(args.batch_size, args.n_step)
-        values = agent.q_network(agent.state(sequence[0].observation)).gather(1, sequence[0].choice[:, None]).squeeze(1)
-        loss = F.huber_loss(values, self.target(sequence), reduction=args.loss_reduction, delta=args.kappa)
+        observation, choice = sequence[0].observation, sequence[0].choice
+        all_values, target = agent.q_network(agent.state(observation)), self.target(sequence)
+        values = all_values.gather(1, choice[:, None]).squeeze(1)
+        with torch.no_grad():
+            if args.action_gap:
+                target -= args.action_gap * shortfall(all_values, choice, agent.task.allowed(observation))
+            if args.centre_errors:
+                # ReLU layers would fit a common level with a function that grows with distance from the usual states.
+                mean_error = (target - values).mean()
+                target -= mean_error
+                agent.q_network.output.bias.add_(mean_error, alpha=BIAS_RATE)
+        loss = F.huber_loss(values, target, reduction=args.loss_reduction, delta=args.kappa)
         self.optimiser.zero_grad()
         loss.backward()
         if args.max_grad_norm:

@@ -19,7 +19,7 @@ SETTINGS = {
     "general": {},
     "paper": {"preset": "paper", "optimiser": "rmsprop", "max_grad_norm": 10.0},
     "every option": {"space": IMAGE, "masked": True, "optimiser": "graves", "discount_by_duration": True},
-    "an image and a vector": {"space": MIXED},
+    "an image and a vector": {"space": MIXED, "masked": True, "action_gap": 0.5},
 }
 every_setting = pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 

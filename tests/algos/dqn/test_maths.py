@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box
 from torch.testing import assert_close
 
-from algos.dqn import Args, CentredRMSprop, clip_norm, epsilon_at, evaluation_policy
+from algos.dqn import Args, CentredRMSprop, clip_norm, epsilon_at, evaluation_policy, shortfall
 from tests.algos.dqn.support import fix_values, make_learner, transition
 from wrappers.training import set_learning_rate
 
@@ -49,11 +49,31 @@ def test_n_step_targets(sequence, by_duration, expected):
 @pytest.mark.parametrize(("values", "kappa", "loss"), [([0.5, 3.5], 1, 0.125), ([4, 0], 1, 2.5), ([4, 0], 2, 4)])
 def test_q2_a_batch_of_endings_has_the_huber_loss_of_its_rewards(values, kappa, loss, reduction, count):
     learner = with_values(
-        values, [9, 9], terminated=True, kappa=kappa, loss_reduction=reduction
+        values, [9, 9], terminated=True, kappa=kappa, loss_reduction=reduction, centre_errors=False
     )  # the rewards are 1 and 3
     assert learner.update()["losses/td_loss"].item() == count * loss
     moved = learner.agent.q_network.output.bias - torch.tensor(values)
     assert torch.equal(moved.sign(), (torch.tensor([1, 3]) - torch.tensor(values)).sign().float())
+
+
+def test_centring_leaves_an_error_that_all_share_to_the_output_bias():
+    learner = with_values([11, 13], [9, 9], terminated=True)  # the rewards are 1 and 3
+    network = learner.agent.q_network
+    assert learner.update()["losses/td_loss"].item() == 0
+    assert network.output.bias.tolist() == pytest.approx([11 - 0.3 * 10, 13 - 0.3 * 10])
+    assert not network.output.weight.any()
+
+
+def test_the_action_gap_lowers_the_target_of_a_choice_that_is_behind():
+    learner = with_values([0, 4], [9, 9], terminated=True, centre_errors=False, action_gap=0.5)
+    # The rewards are 1 and 3, so the targets are 1 - 0.5 * 4 and 3: each is 1 below its value.
+    assert learner.update()["losses/td_loss"].item() == 0.5
+    assert (learner.agent.q_network.output.bias < torch.tensor([0, 4])).all()
+
+
+def test_a_forbidden_choice_widens_no_gap():
+    values, allowed = torch.tensor([[1.0, 9, 4]] * 2), torch.tensor([[True, False, True]] * 2)
+    assert shortfall(values, torch.tensor([0, 2]), allowed).tolist() == [3, 0]
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 64])

@@ -50,7 +50,7 @@ def test_the_paper_preset_has_the_published_settings(env_id, published):
         *(args.learning_starts, args.gradient_steps, args.train_frequency, args.target_network_frequency),
         *(args.end_e, args.exploration_fraction * args.total_timesteps, args.eval_e),
     )
-    assert (args.double, args.anneal_lr, args.gamma) == (False, False, 0.99)
+    assert (args.double, args.anneal_lr, args.centre_errors, args.action_gap, args.gamma) == (False,) * 3 + (0, 0.99)
     assert args.n_step == args.num_envs == args.kappa == 1
 
 
@@ -106,6 +106,7 @@ def test_a_run_resumes_and_is_evaluated_again(form, optimiser, tmp_path):
         ({"env_id": "tests.tasks:Detour-v0"}, "continuous parameters"),
         ({"env_id": f"{MODULE}:Switches-v0"}, "131,072. Use ppo.py"),
         ({"reward_min": 1.0, "reward_max": 0.0}, "--reward-min must be below --reward-max"),
+        ({"batch_size": 1}, "--no-centre-errors"),
         ({"end_e": 1.5}, "--end-e must be at least 0 and at most 1"),
         ({"learning_starts": -1}, "--learning-starts must be at least 0"),
         ({"buffer_size": 10**11}, "GiB.*memory available"),
