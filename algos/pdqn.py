@@ -74,8 +74,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 6000, "validation_episodes": 500, "stop_return": 0.998,
         },
         "Goal-v0": {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-            "total_timesteps": 600_000, "num_envs": 256, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
-            "learning_starts": 20_000, "buffer_size": 300_000,
+            "total_timesteps": 800_000, "num_envs": 256, "train_frequency": 64, "reward_min": 0.0, "tau": 0.3,
+            "actor_learning_rate": 1e-3, "learning_starts": 20_000,
+            "exploration_noise_start": 0.5, "exploration_noise": 0.1, "noise_decay_share": 0.25,
             "eval_frequency": 60_000, "validation_episodes": 200, "eval_episodes": 1000,
         },
     },

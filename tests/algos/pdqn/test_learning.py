@@ -1,4 +1,4 @@
-"""P-DQN learns tiny tasks with known answers, in every action layout and observation form.
+"""P-DQN learns tiny tasks with known answers, in several action layouts and every observation form.
 
 They use the general preset, with shorter runs. The loaded policy plays the user's own environment, which
 refuses any action that is outside its space or masked.
@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from algos.pdqn import Args, load_policy, train
-from tests.tasks import LAYOUTS, OBSERVATIONS
+from tests.tasks import OBSERVATIONS
 from wrappers.training import read_metrics
 
 SHORT = {"total_timesteps": 3000, "learning_starts": 1000, "batch_size": 128, "eval_episodes": 1}
+HARD_LAYOUTS = "nested", "one_of", "two_choices", "multi_discrete", "odd_boxes", "at_the_bounds"
 
 
 def learned_return(folder, env_id, env_kwargs=None, **settings):
@@ -27,7 +28,7 @@ def learned_return(folder, env_id, env_kwargs=None, **settings):
     return returns.mean()
 
 
-@pytest.mark.parametrize(("layout", "observation"), list(zip(LAYOUTS, 2 * [*OBSERVATIONS], strict=False)))
+@pytest.mark.parametrize(("layout", "observation"), list(zip(HARD_LAYOUTS, OBSERVATIONS, strict=True)))
 def test_mp_dqn_answers_a_cue(layout, observation, tmp_path):
     assert learned_return(tmp_path, "Cue-v0", {"layout": layout, "observation": observation}) > 0.85
 

@@ -35,9 +35,9 @@ def record_calls(monkeypatch, owner, name):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-@pytest.mark.parametrize("env_id", ["Platform-v0", "Goal-v0", "CatchPoint-v0"])
+@pytest.mark.parametrize("env_id", ["Platform-v0", "Goal-v0", COUNTER])
 def test_each_preset_runs_and_says_whether_the_starting_policy_was_on(env_id, preset, tmp_path, capsys):
-    on = preset == "paper" and env_id != "CatchPoint-v0"
+    on = preset == "paper" and env_id != COUNTER
     summary = run_briefly(tmp_path, env_id=env_id, preset=preset, num_envs=16, train_frequency=32)
     assert summary == json.loads((tmp_path / "summary.json").read_text())
     assert (summary["global_step"], summary["updates"], summary["starting_policy"]) == (400, 6, on)
