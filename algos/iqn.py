@@ -165,6 +165,8 @@ class Args(RunArgs):
     """discount a step by gamma ** info["steps"] instead"""
     n_step: Annotated[int, Range(1, 100)] = 3
     """rewards summed before the target bootstraps"""
+    centre_errors: bool = False
+    """correct a batch's mean error through the output bias alone, and train the network on what is left"""
     target_network_frequency: PositiveCount = 500
     """env steps between copies to the target network"""
     batch_size: BatchSize = 64
@@ -245,6 +247,8 @@ def check_settings(args: Args, task: Task) -> None:
 
 # Networks. B is the batch, L a number of consecutive steps, M a number of fractions and A the number of choices.
 
+State = tuple[list[Tensor], Tensor]  # any images, and the scaled vector of all other readings
+
 
 class QuantileNetwork(nn.Module):
     """Z(s, τ) = head(ψ(s) ⊙ φ(τ)), equation 4 of the paper. If recurrent, an LSTM is the last layer of ψ.
@@ -254,8 +258,9 @@ class QuantileNetwork(nn.Module):
 
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
-        self.torso: nn.Sequential | None
-        self.torso, size = image_torso(*task.image_shape) if task.image_shape else (None, task.observation_size)
+        torsos = [image_torso(*shape) for shape in task.image_shapes]
+        self.torsos = nn.ModuleList(torso for torso, _ in torsos)
+        size = sum(size for _, size in torsos) + task.vector_size
         self.hidden, size = dense_layers(size, args.hidden_size, args.hidden_layers)
         self.lstm = nn.LSTMCell(size, args.hidden_size) if args.recurrent else None
         size, self.memory_size = (args.hidden_size, 2 * args.hidden_size) if args.recurrent else (size, 0)
@@ -264,24 +269,27 @@ class QuantileNetwork(nn.Module):
         self.head, size = dense_layers(size, args.hidden_size, args.head_layers)
         self.output = nn.Linear(size, task.actions.num_choices)
 
-    def encode(self, state: Tensor) -> Tensor:
-        """The layers of ψ that have no memory."""
-        x = state if self.torso is None else self.torso(state)
+    def encode(self, state: State) -> Tensor:
+        """The layers of ψ that have no memory: convolutions for each image, then dense ones on those and the vector."""
+        images, x = state
+        if images:
+            x = torch.cat([*(torso(image) for torso, image in zip(self.torsos, images, strict=True)), x], dim=1)
         for layer in self.hidden:
             x = layer.forward(x).relu_()  # calling a module costs as much as a small layer's product
         return x
 
-    def features(self, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def features(self, state: State, memory: Tensor) -> tuple[Tensor, Tensor]:
         """ψ of states [B, ...], and the memory after them."""
         if self.lstm is None:
             return self.encode(state), memory
-        output, cell = self.lstm.forward(self.encode(state), memory.chunk(2, dim=1))
+        output, cell = memory.chunk(2, dim=1)
+        output, cell = self.lstm.forward(self.encode(state), (output, cell))
         return output, torch.cat([output, cell], dim=1)
 
-    def unroll(self, states: Tensor, memory: Tensor, kept: Tensor) -> Tensor:
-        """The memory after each of consecutive states [L, B, ...]. Where `kept` [L, B] is 0, it is cleared first."""
+    def unroll(self, states: State, memory: Tensor, kept: Tensor) -> Tensor:
+        """The memory after each of L × B consecutive states. Where `kept` [L, B] is 0, it is cleared first."""
         assert self.lstm is not None
-        inputs = self.encode(states.flatten(0, 1)).unflatten(0, kept.shape)
+        inputs = self.encode(states).unflatten(0, kept.shape)
         (output, cell), outputs, cells = memory.chunk(2, dim=1), [], []
         for x, keep in zip(inputs, kept[:, :, None], strict=True):
             output, cell = self.lstm.forward(x, (output * keep, cell * keep))
@@ -318,15 +326,19 @@ class Agent(nn.Module):
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
         self.task, self.args, self.network = task, args, QuantileNetwork(task, args)
-        self.scale = None if task.image_shape or args.observation_scaling == "none" else Scaler(task.observation_size)
+        self.scale = Scaler(task.vector_size) if task.vector_size and args.observation_scaling != "none" else None
         if self.scale and args.observation_scaling == "bounds":
-            self.scale.fit_bounds(*task.observation_bounds())
+            self.scale.fit_bounds(*task.vector_bounds())
 
-    def state(self, observation: Tensor) -> Tensor:
-        """What the networks read of observations [..., S]."""
-        if self.task.image_shape:
-            return self.task.images(observation)
-        return self.scale(observation) if self.scale else observation
+    def state(self, observation: Tensor) -> State:
+        """What the networks read of observations [B, S] or [L, B, S], as one batch."""
+        images, vector = self.task.split(observation.flatten(0, -2))
+        return images, self.scale(vector) if self.scale else vector
+
+    def observe(self, observation: Tensor) -> None:
+        """Follow the scale of observations [B, S]."""
+        if self.scale and self.args.observation_scaling == "standardise":
+            self.scale.update(observation[:, self.task.num_pixels :])
 
     def action_fractions(self, count: int, device: torch.device) -> Tensor:
         """For each of `count` states, fresh fractions to rate its choices by."""
@@ -375,6 +387,8 @@ class Policy:
 
 
 # Losses and targets
+
+BIAS_RATE = 0.3  # with centred errors, the share of their mean that one update moves the output bias by
 
 
 def only_allowed(values: Tensor, allowed: Tensor | None) -> Tensor:
@@ -468,7 +482,7 @@ class Learner:
         network, burn_in, trained = self.agent.network, self.burn_in, self.trained
         state = self.agent.state(window.observation[trained])
         if not self.args.recurrent:
-            return network.encode(state.flatten(0, 1))
+            return network.encode(state)
         memory, kept = self.first_memory(window), self.kept(window, held)
         if burn_in:
             with torch.no_grad():
@@ -483,8 +497,8 @@ class Learner:
         if args.reward_min is not None or args.reward_max is not None:
             reward = reward.clamp(args.reward_min, args.reward_max)
         discount = (1 - window.terminated) * (args.gamma**window.duration if args.discount_by_duration else args.gamma)
-        after_burn_in = (each[self.burn_in :] for each in (reward, discount, window.continues))
-        reward, discount, further = n_step_return(*after_burn_in, args.n_step)
+        reward, discount, continues = (each[self.burn_in :] for each in (reward, discount, window.continues))
+        reward, discount, further = n_step_return(reward, discount, continues, args.n_step)
 
         # Where each sum ends, among the L × B transitions.
         places = torch.arange(held.numel(), device=held.device).view_as(held)
@@ -503,13 +517,26 @@ class Learner:
         choice = only_allowed(ratings.mean(dim=1), agent.task.allowed(observation)).argmax(dim=1)
         return reward.view(-1, 1) + discount.reshape(-1, 1) * of_choice(quantiles, choice)
 
+    @torch.no_grad()
+    def absorb_mean_error(self, errors: Tensor, held: Tensor) -> Tensor:
+        """Move the output bias towards the mean of the errors [U × B] that are `held` [U, B], and return that mean.
+
+        ReLU layers would fit a common level with a function that grows with distance from the usual states.
+        """
+        mean_error = (errors * held.flatten()).sum() / held.sum()
+        self.agent.network.output.bias.add_(mean_error, alpha=BIAS_RATE)
+        return mean_error
+
     def losses(self, window: Batch, held: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of each trained transition [U, B], which is 0 past the newest, and the quantiles behind it."""
         args = self.args
         features, choice = self.features(window, held), window.choice[self.trained].flatten()
         fractions = torch.rand(len(features), args.num_quantiles, device=features.device)
         quantiles = of_choice(self.agent.network.quantiles(features, fractions), choice)
-        losses = quantile_loss(quantiles, fractions, self.target(window, held), args.kappa)
+        targets = self.target(window, held)
+        if args.centre_errors:
+            targets = targets - self.absorb_mean_error(targets.mean(dim=1) - quantiles.mean(dim=1), held[self.trained])
+        losses = quantile_loss(quantiles, fractions, targets, args.kappa)
         return losses.view(self.unroll, -1) * held[self.trained], quantiles
 
     def update(self) -> dict[str, Tensor]:
@@ -592,8 +619,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         run.log({"charts/epsilon": epsilon})
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
-        if agent.scale and args.observation_scaling == "standardise":
-            agent.scale.update(observation)
+        agent.observe(observation)
         exploring = random.random(args.num_envs) < epsilon
         count = np.count_nonzero(exploring)  # with few copies, only one kind of action is usually needed
         choice = run.envs.random_actions()[0] if count else np.zeros(args.num_envs, np.int64)
@@ -620,9 +646,9 @@ def learn_offline(run: Run, learner: Learner, args: Args) -> None:
     """Each step is one update. The environment serves only to score the policy."""
     agent, policy = learner.agent, Policy(learner.agent, args.eval_e)
     update = graphed(learner.update, run.device)
-    if agent.scale and args.observation_scaling == "standardise" and not run.global_step:
+    if agent.scale and not run.global_step:
         for batch in learner.replay.batches(4096):
-            agent.scale.update(batch.observation)
+            agent.observe(batch.observation)
 
     while run.running():
         follow_schedules(run, learner, args)

@@ -10,6 +10,7 @@ from algos.iqn import Args, train
 from tests.algos.dqn.support import IMAGE
 from tests.algos.iqn.support import make_learner, run_briefly
 from tests.device_check import META, DeviceCheck
+from tests.mixed import MIXED
 from wrappers.training import graphed, set_learning_rate
 
 CUDA = torch.device("cuda")
@@ -18,6 +19,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 SETTINGS = {
     "general": {},
     "paper": {"preset": "paper", "risk_measure": "cpw"},
+    "an image beside a reading": {"space": MIXED, "recurrent": True, "unroll_steps": 2, "burn_in_steps": 1},
     "every option": {
         **{"space": IMAGE, "mask": [1, 1], "risk_measure": "wang", "discount_by_duration": True, "reward_max": 1.0},
         **{"prioritised": True, "recurrent": True, "unroll_steps": 2, "burn_in_steps": 1},

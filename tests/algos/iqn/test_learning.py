@@ -4,7 +4,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from algos.iqn import load_policy, load_quantiles
+from algos.iqn import load_agent, load_policy, load_quantiles
+from tests import mixed
 from tests.algos.dqn.support import ANSWERS, FORMS
 from tests.algos.iqn.support import MODULE, run_briefly
 
@@ -21,6 +22,18 @@ def test_it_answers_a_cue_in_every_form(kwargs, tmp_path):
     assert run_briefly(tmp_path, env_id=f"{MODULE}:Quiz-v0", env_kwargs=kwargs, **QUICK)["eval_return"] == 1
     policy, env = load_policy(tmp_path), gym.make("Quiz-v0", **kwargs)
     assert [env.step(policy(env.reset(seed=seed)[0]))[1] for seed in range(6)] == [1] * 6
+
+
+def test_an_image_gets_convolutions_and_a_reading_beside_it_is_scaled_online_and_offline(tmp_path):
+    settings = QUICK | {"env_id": f"{mixed.__name__}:TwoCues-v0", "total_timesteps": 1280, "hidden_size": 32}
+    settings |= {"end_e": 1.0, "head_layers": 0, "n_step": 1}
+    assert run_briefly(tmp_path / "online", **settings)["eval_return"] == 1
+    settings |= {"dataset": tmp_path / "online", "total_timesteps": 200}
+    assert run_briefly(tmp_path / "offline", **settings)["eval_return"] == 1
+    for name in "online", "offline":
+        agent = load_agent(tmp_path / name)
+        assert [torso[0].in_channels for torso in agent.network.torsos] == [3]
+        assert agent.scale.centre.tolist() == pytest.approx([1000.5], abs=0.1)
 
 
 @pytest.mark.parametrize("source", ["info", "observation", "method"])

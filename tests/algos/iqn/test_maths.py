@@ -155,7 +155,7 @@ def stepwise(network, data, first, last, ends=(), memory=None):
     """The memory after each transition, as an agent would have had it."""
     memory, after = data.extra[first, None] if memory is None else memory, {}
     for time in range(first, last + 1):
-        after[time] = memory = network.features(data.observation[time, None], memory)[1]
+        after[time] = memory = network.features(([], data.observation[time, None]), memory)[1]
         memory = memory * (time not in ends)
     return after
 
@@ -182,7 +182,7 @@ def test_the_target_network_takes_one_more_step_from_its_own_memory():
     network.lstm.weight_hh.normal_()
     network.quantiles = lambda features, fractions: features[:, :1, None].expand(*fractions.shape, 2)
     after = stepwise(network, data, 1, 6, ends=[4])
-    expected = [network.features(data.next_observation[last, None], after[last])[0][0, 0] for last in (4, 4, 6)]
+    expected = [network.features(([], data.next_observation[i, None]), after[i])[0][0, 0] for i in (4, 4, 6)]
     assert_close(targets_at(learner, 3)[:, 0], torch.stack(expected))
 
 

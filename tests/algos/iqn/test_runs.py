@@ -117,7 +117,7 @@ def test_the_replay_holds_the_memory_that_acting_had_and_validation_leaves_it_al
     run_briefly(tmp_path, env_id=f"{MODULE}:Recall-v0", observation_scaling="none", end_e=0.0, **settings)
     agent = load_agent(tmp_path)
     data = next(read_dataset(tmp_path, agent.task, torch.device("cpu")).batches(7))
-    after = agent.network.features(data.observation, data.extra)[1].detach()
+    after = agent.network.features(([], data.observation), data.extra)[1].detach()
     assert data.extra.any(dim=1).int().tolist() == [0, 1, 1, 0, 1, 1, 0]
     assert_close(data.extra[[1, 2, 4, 5]], after[[0, 1, 3, 4]])
 
