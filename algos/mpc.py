@@ -5,7 +5,8 @@ is no policy network: at every step the agent plays many plans in that model, an
 The model is deterministic or Gaussian, alone or an ensemble. Plans are uniform (random shooting), or redrawn around
 the best ones (the cross-entropy method). This needs few env steps, and much computation for each.
 
-Chua et al., "Deep Reinforcement Learning in a Handful of Trials using Probabilistic Dynamics Models", NeurIPS 2018
+Chua et al., "Deep Reinforcement Learning in a Handful of Trials using Probabilistic Dynamics Models", NeurIPS 2018,
+https://arxiv.org/abs/1805.12114
 The model and the paper preset follow ALF, https://github.com/HorizonRobotics/alf
 
     python algos/mpc.py --env-id Pendulum-v1
@@ -224,6 +225,8 @@ def check_reward_function(function: RewardFunction, task: Task, device: torch.de
     if not isinstance(reward, Tensor) or reward.shape != (rows,):
         found = f"shape {tuple(reward.shape)}" if isinstance(reward, Tensor) else type(reward).__name__
         raise UsageError(f"The reward function returned {found}, not a tensor of shape ({rows},). {REWARD_FORM}")
+    if not reward.is_floating_point():
+        raise UsageError(f"The reward function returned a tensor of {reward.dtype}. Convert it with .float().")
 
 
 # Networks. E is the ensemble, B the batch, S the observation, K the number of choices, D all their parameters, and P
@@ -356,8 +359,9 @@ class Agent(nn.Module):
         if count == 1:
             return step
         scores = step[:, :count]
-        if self.task.masked:  # the mask is part of the observation, so after the first step the members predict it
-            scores = scores + 2 * self.task.allowed(observation.mean(dim=0) - 0.5)
+        # The mask is part of the observation, so after the first step the members predict it.
+        if self.task.masked and (allowed := self.task.allowed(observation.mean(dim=0) - 0.5)) is not None:
+            scores = scores + 2 * allowed
         return self.columns.index_select(0, scores.argmax(dim=1)) * F.pad(step[:, count:], (count, 0), value=1.0)
 
     def simulate(self, observation: Tensor, plans: Tensor) -> tuple[Tensor, Tensor]:

@@ -88,6 +88,10 @@ def numpy_reward(observation, choice, parameters, next_observation):
     return next_observation[:, 0].numpy()
 
 
+def bool_reward(observation, choice, parameters, next_observation):
+    return next_observation[:, 0] > 0
+
+
 def short_reward(observation):
     return observation[:, 0]
 

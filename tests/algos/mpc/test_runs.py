@@ -144,6 +144,7 @@ def test_loading_a_run_never_imports_its_reward_function(tmp_path, monkeypatch):
         ({"reward_function": f"{support.__name__}:short_reward"}, r"cannot be called .* \(observation, choice"),
         ({"reward_function": f"{support.__name__}:column_reward"}, r"returned shape \(3, 1\)"),
         ({"reward_function": f"{support.__name__}:numpy_reward"}, "returned ndarray"),
+        ({"reward_function": f"{support.__name__}:bool_reward"}, r"torch.bool. Convert it with .float\(\)"),
         ({"reward_function": support.linear_reward}, "--reward-function must be text"),
     ],
 )
