@@ -70,7 +70,7 @@ def _read_run(folder: Path, task: Task, device: torch.device) -> Replay:
 
 def _read_minari(name: str, task: Task, device: torch.device) -> Replay:
     try:
-        import minari
+        import minari  # type: ignore[import-untyped]
 
         dataset = minari.load_dataset(name, download=False)
     except ImportError:

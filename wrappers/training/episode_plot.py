@@ -54,7 +54,7 @@ class EpisodeWatcher:
         if not 0 < seconds <= 86_400:
             raise UsageError(f"The seconds between pictures must be above 0 and at most 86,400, but are {seconds}.")
         self._folder, self._window, self._seconds = Path(run_dir).expanduser(), window, seconds
-        self.output = self._folder / "episodes.png" if output is None else Path(output)
+        self.output = self._folder / "episodes.png" if output is None else Path(output).expanduser()
         self._drawn = (0, 0)  # the time and size of the file that the picture shows
         self._cell: Any = None
         self._stop = threading.Event()
@@ -68,8 +68,14 @@ class EpisodeWatcher:
         self._refresh()
 
     def __enter__(self) -> Self:
-        import wrappers.training.figures  # noqa: F401 (a thread in mid-import would leave its locks to forked workers)
+        # Imported before the thread starts, which in mid-import would leave its locks to forked workers.
+        from wrappers.training.figures import _FORMATS
 
+        # The first picture may be a long way into the run, and only the last one can raise.
+        if self.output.suffix.lower() not in _FORMATS:
+            raise UsageError(f"Cannot save a picture as {self.output}. End the name with one of {', '.join(_FORMATS)}.")
+        if not (self.output.parent.is_dir() or self._folder.resolve().is_relative_to(self.output.parent.resolve())):
+            raise UsageError(f"Cannot write {self.output}, as there is no folder {self.output.parent}. Create it.")
         self._show("No episode has ended yet.")  # claims a place in this cell, which a thread could not
         self._stop.clear()
         self._thread = threading.Thread(target=self._refresh_until_stopped, daemon=True)

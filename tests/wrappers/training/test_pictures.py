@@ -178,6 +178,18 @@ def test_a_watcher_leaves_a_refused_runs_error_and_folder_alone():
     assert not Path("run").exists()
 
 
+@pytest.mark.parametrize(("output", "message"), [("live.jpg", "one of .png"), ("plots/live.png", "no folder plots")])
+def test_a_watcher_refuses_an_output_it_cannot_write_before_training_starts(output, message):
+    with pytest.raises(UsageError, match=message), EpisodeWatcher("runs/first", output):
+        pytest.fail("the block ran")
+
+
+def test_a_watcher_may_write_to_a_folder_that_the_run_will_create():
+    with EpisodeWatcher("runs/first", "runs/live.svg"):
+        train(Args(run_dir="runs/first", total_timesteps=18))
+    assert Path("runs/live.svg").exists()
+
+
 def test_the_embedding_keeps_distances_and_colours_choices_by_their_mean_effect():
     rows = torch.tensor([[0.0, 0, 1], [3, 0, 1], [0, 4, 1]])
     change = torch.tensor([[-3.0], [-1], [4]])
