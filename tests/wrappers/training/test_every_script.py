@@ -1,4 +1,4 @@
-"""What `Run` promises holds in each script. Kills at random moments are in tests/benchmark/test_kills.py."""
+"""What `Run` promises holds in each script. Kills at random moments are in tests/algos/test_kills.py."""
 
 import dataclasses
 import signal
