@@ -330,6 +330,7 @@ class Run:
         self._log.end_row(self.global_step, seconds, {"charts/episodes": self.episodes, "charts/updates": self.updates})
 
     def _save(self, seconds: float) -> None:
+        self._tracker.flush()  # a resumed run does not send the rows before its checkpoint again
         progress = _plain({name.lstrip("_"): getattr(self, name) for name in _COUNTERS})
         self._checkpoints.save(progress | {"seconds": seconds, "row": self._log.row, **random_states(self.device)})
 

@@ -5,6 +5,7 @@ import inspect
 import re
 import shutil
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from wrappers.training.randomness import streams_kept
 from wrappers.training.settings import RunArgs
 
 _CPU = torch.device("cpu")
+_BURST_SECONDS = 2.0  # rows sent together cost far less than rows that each wake the client
 
 
 class Tracker:
@@ -28,6 +30,8 @@ class Tracker:
     def __init__(self) -> None:
         self._run: Any = None
         self._failed: set[str] = set()
+        self._rows: list[dict[str, float]] = []
+        self._next_burst = 0.0
 
     def start(self, args: RunArgs, name: str, config: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
         """Start a run, or continue the one in the `earlier` config, and return its address for the next config."""
@@ -59,18 +63,28 @@ class Tracker:
 
     def log(self, row: dict[str, float]) -> None:
         if self._run:
+            self._rows.append(dict(row))
+            if time.monotonic() >= self._next_burst:
+                self.flush()
+
+    def flush(self) -> None:
+        """Send the rows that are waiting."""
+        rows, self._rows, self._next_burst = self._rows, [], time.monotonic() + _BURST_SECONDS
+        for row in rows:
             with self._sending("metrics"):
-                self._run.log(dict(row))
+                self._run.log(row)
 
     def log_video(self, path: Path, global_step: int) -> None:
         if self._run:
             import wandb
 
+            self.flush()
             with self._sending("a video"):
                 self._run.log({"global_step": global_step, "videos": wandb.Video(str(path), format="mp4")})
 
     def log_summary(self, summary: dict[str, Any]) -> None:
         if self._run:
+            self.flush()
             with self._sending("the summary"):
                 self._run.summary.update(summary)
 
@@ -83,6 +97,7 @@ class Tracker:
         if self._run:
             import wandb
 
+            self.flush()
             with self._sending("the end of the run"):
                 try:
                     self._run.finish(exit_code=exit_code)

@@ -10,7 +10,7 @@ from tests.wrappers.training import toy
 from tests.wrappers.training.offline import Sent, values
 from tests.wrappers.training.toy import TOY, Args, train
 from wrappers import UsageError
-from wrappers.training import parse_args, read_metrics
+from wrappers.training import parse_args, read_metrics, tracking
 
 pytestmark = [pytest.mark.usefixtures("offline_client"), pytest.mark.filterwarnings("error:Weights & Biases")]
 
@@ -40,6 +40,18 @@ def test_a_failed_run_and_its_continuation_are_one_run():
     assert [record.exit_code for record in sent("exit")] == [1, 0]
     assert sent.artifacts("code") == [{"toy.py": Path(toy.__file__).read_bytes()}] * 2
     assert not sent.artifacts("model")
+
+
+@pytest.mark.parametrize(("burst_seconds", "sent_by_then"), [(0, [10, 20, 30]), (1e6, [10])])
+def test_rows_wait_for_a_burst_but_never_past_a_checkpoint(burst_seconds, sent_by_then, monkeypatch):
+    sent, at_saves, seen = [], [], {}
+    monkeypatch.setattr(tracking, "_BURST_SECONDS", burst_seconds)
+    monkeypatch.setattr(wandb.Run, "log", lambda _, row: sent.append(row["global_step"]))
+    monkeypatch.setattr("torch.save", lambda *_: at_saves.append(list(sent)))
+    train(Args(track=True, checkpoint_seconds=1e6), lambda run: seen.update({run.global_step: list(sent)}))
+    assert seen[38] == sent_by_then
+    assert at_saves == [[10], [10, 20, 30]]
+    assert sent == [10, 20, 30, 40]
 
 
 def test_videos_and_the_checkpoint_are_sent_on_request():
