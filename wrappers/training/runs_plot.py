@@ -20,7 +20,7 @@ _USUAL_METRICS = {"charts/episodic_return": "Training return", "eval/return": "E
 # Runs that differ only in settings that start like this are repeats of one experiment.
 _INCIDENTAL = (
     *("seed", "exp_name", "run_dir", "resume", "evaluate", "versions", "cuda", "num_threads", "vectorization"),
-    *("track", "wandb_", "checkpoint_", "capture_video", "log_frequency", "eval_episodes"),
+    *("track", "wandb", "checkpoint_", "capture_video", "log_frequency", "eval_episodes"),
 )
 _MAX_PANELS, _MAX_EXPERIMENTS = 48, 40
 _LINE_STYLES = ("-", "--", "-.", ":")  # one for each round of the ten colours

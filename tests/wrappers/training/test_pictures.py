@@ -61,7 +61,11 @@ def test_curves_show_training_validation_and_the_final_score(monkeypatch):
 
 @pytest.mark.parametrize(("x", "places"), [("steps", [10, 20, 30]), ("seconds", [2, 4, 6])])
 def test_seeds_are_averaged_and_a_run_that_ended_keeps_its_last_value(x, places):
-    runs = [write_run("a", [0, 2]), write_run("b", [2, 4, 8], seed=2), write_run("c", [1, 1, 1], algorithm="dqn")]
+    runs = [
+        write_run("a", [0, 2], wandb={"id": "first"}),
+        write_run("b", [2, 4, 8], seed=2, wandb={"id": "second"}),
+        write_run("c", [1, 1, 1], algorithm="dqn"),
+    ]
     (axes,) = plot_runs(runs, x=x).axes
     assert labelled(axes) == {"ppo": [places, [1, 3, 5]], "dqn": [places, [1, 1, 1]]}
     assert len(axes.lines) == 4
