@@ -220,6 +220,7 @@ def check_settings(args: Args, task: Task) -> None:
 # Networks. B is the batch, S the observation size, O the number of options and K the number of choices.
 
 NEVER = -1e9  # the logit of what cannot be chosen; -inf would make the entropy NaN
+State = tuple[list[Tensor], Tensor]  # any images, and the scaled vector of all other readings
 
 
 def initialised(layer: nn.Linear | nn.Conv2d, bias: float = 0.0) -> Any:
@@ -245,15 +246,17 @@ class Critic(nn.Module):
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
         self.layer_norm = args.layer_norm
-        self.torso: nn.Sequential | None
-        self.torso, size = image_torso(*task.image_shape) if task.image_shape else (None, task.observation_size)
-        sizes = [size, *[args.hidden_size] * args.hidden_layers]
+        torsos = [image_torso(*shape) for shape in task.image_shapes]
+        self.torsos = nn.ModuleList(torso for torso, _ in torsos)
+        sizes = [sum(size for _, size in torsos) + task.vector_size, *[args.hidden_size] * args.hidden_layers]
         self.hidden = nn.ModuleList(initialised(nn.Linear(*pair)) for pair in itertools.pairwise(sizes))
         self.output = initialised(nn.Linear(sizes[-1], args.num_options, args.head_bias), bias=0.1)
 
-    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, state: State) -> tuple[Tensor, Tensor]:
         """Features and values. The features carry no gradient: only the critic's loss trains the trunk."""
-        x = state if self.torso is None else self.torso(state)
+        images, x = state
+        if images:
+            x = torch.cat([*(torso(image) for torso, image in zip(self.torsos, images, strict=True)), x], dim=1)
         for layer in self.hidden:
             x = layer.forward(x)  # calling a module costs as much as a small layer's product
             x = (F.layer_norm(x, x.shape[1:]) if self.layer_norm else x).relu_()
@@ -271,9 +274,9 @@ class Agent(nn.Module):
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
         self.task, self.num_options, self.temperature = task, args.num_options, args.temperature
-        self.scale = None if task.image_shape or args.observation_scaling == "none" else Scaler(task.observation_size)
+        self.scale = Scaler(task.vector_size) if task.vector_size and args.observation_scaling != "none" else None
         if self.scale and args.observation_scaling == "bounds":
-            self.scale.fit_bounds(*task.observation_bounds())
+            self.scale.fit_bounds(*task.vector_bounds())
         self.critic = Critic(task, args)
         width = self.critic.output.in_features
         self.termination_head = initialised(nn.Linear(width, args.num_options, args.head_bias), bias=0.1)
@@ -283,11 +286,10 @@ class Agent(nn.Module):
             for parameter in head.parameters():
                 parameter.data *= args.initial_head_scale
 
-    def state(self, observation: Tensor) -> Tensor:
+    def state(self, observation: Tensor) -> State:
         """What the networks read of observations [B, S]."""
-        if self.task.image_shape:
-            return self.task.images(observation)
-        return self.scale(observation) if self.scale else observation
+        images, vector = self.task.split(observation)
+        return images, self.scale(vector) if self.scale else vector
 
     def termination(self, features: Tensor, option: Tensor) -> Tensor:
         """β(s, o), the chance that each row's option stops here: [B]."""
@@ -608,7 +610,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
         if agent.scale and args.observation_scaling == "standardise":
-            agent.scale.update(observation)
+            agent.scale.update(observation[:, agent.task.num_pixels :])
         must_pick = torch.as_tensor(starting | warming_up, device=run.device)
         choice, option, new = explore(observation, option, must_pick, torch.tensor(epsilon, device=run.device))
         step = run.step(run.envs.random_actions()[0] if warming_up else choice.cpu().numpy(), no_parameters)
