@@ -10,9 +10,10 @@
 import gymnasium
 
 from wrappers.envs.make import make_env
+from wrappers.envs.option_maps import plot_options
 from wrappers.envs.workers import AsyncEnvs
 
-__all__ = ["AsyncEnvs", "make_env"]
+__all__ = ["AsyncEnvs", "make_env", "plot_options"]
 
 
 def _register(module: str, name: str, max_episode_steps: int | None) -> None:
