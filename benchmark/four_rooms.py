@@ -23,9 +23,11 @@ import torch
 import tyro
 
 from algos import option_critic
+from wrappers import UsageError
+from wrappers.envs import plot_options
 from wrappers.envs.four_rooms import _NEIGHBOURS, _NEXT, _SLIP, FourRoomsEnv
-from wrappers.envs.option_maps import plot_options
 from wrappers.training import read_metrics
+from wrappers.training.ranges import check_ranges
 
 ENV_ID = "FourRooms-v0"
 RECOVERY_EPISODES = 1000
@@ -52,17 +54,17 @@ class Args:
     episodes: int = 1000
     """Fresh episodes that score each final policy."""
     picture: Path | None = None
-    """An image file for the first run's options, before the goal moves."""
+    """A .png, .pdf or .svg file for the first run's options, before the goal moves."""
     output: Path = Path(__file__).parent / "results"
     """The folder for the results."""
 
 
 def optimal_length(goal: int) -> float:
     """The best policy's mean steps an episode, by value iteration."""
-    steps = np.zeros(len(_NEXT))
+    steps, reached = np.zeros(len(_NEXT)), np.array(_NEXT)
+    slips = np.array([np.eye(len(_NEXT))[neighbours].mean(axis=0) for neighbours in _NEIGHBOURS])
     for _ in range(200):
-        slipped = np.array([steps[neighbours].mean() for neighbours in _NEIGHBOURS])
-        steps = 1 + _SLIP * slipped + (1 - _SLIP) * steps[_NEXT].min(axis=1)
+        steps = 1 + _SLIP * slips @ steps + (1 - _SLIP) * steps[reached].min(axis=1)
         steps[goal] = 0
     return float(np.delete(steps, goal).mean())
 
@@ -70,10 +72,8 @@ def optimal_length(goal: int) -> float:
 def mean_length(run_dir: str, goal: int, episodes: int) -> float:
     """The saved policy's mean steps over fresh episodes, which are played side by side."""
     agent, args = option_critic.load_agent(run_dir)
-    policy, envs = (
-        option_critic.EvaluationPolicy(agent, args, epsilon=0.0),
-        [FourRoomsEnv(goal) for _ in range(episodes)],
-    )
+    policy = option_critic.EvaluationPolicy(agent, args, epsilon=0.0)
+    envs = [FourRoomsEnv(goal) for _ in range(episodes)]
     cells = np.array([env.reset(seed=args.seed * episodes + index)[0] for index, env in enumerate(envs)])
     policy.reset(torch.ones(episodes, dtype=torch.bool))
     steps, limit = 0, gym.spec(ENV_ID).max_episode_steps
@@ -103,10 +103,10 @@ def run_seed(args: Args, options: int, seed: int, picture: Path | None) -> dict[
         moved_at = option_critic.train(option_critic.Args(run_dir=folder, **settings))["global_step"]
         cpu_seconds, length_before = time.process_time() - began, mean_length(folder, first_goal, args.episodes)
         if picture:
-            plot_options(option_critic.load_options(folder)).savefig(picture, dpi=90)
+            plot_options(option_critic.load_options(folder)).savefig(picture, dpi=100)
 
         resumed = option_critic.Args(resume=folder, total_timesteps=moved_at + args.steps)
-        resumed.env_kwargs = {"goal": env.goal}
+        resumed.env_kwargs = {"goal": env.goal}  # set afterwards, since Args refuses to resume with other arguments
         option_critic.train(resumed)
         return {
             "options": options,
@@ -124,9 +124,22 @@ def cell(value: float | None) -> str:
     return "not reached" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.2f}"
 
 
+def command(args: Args) -> str:
+    """What repeats these results."""
+    words = ["python -m benchmark.four_rooms"]
+    for name in "seeds", "options", "steps", "episodes":
+        if (value := getattr(args, name)) != getattr(Args, name):
+            words += [f"--{name}", *map(str, np.atleast_1d(value))]
+    return " ".join(words)
+
+
 def main(args: Args) -> None:
     if not args.seeds or not args.options or min(*args.options, args.steps, args.episodes) < 1 or min(args.seeds) < 0:
-        sys.exit("Give seeds from 0, and numbers of options, steps and episodes from 1.")
+        raise UsageError("Give seeds from 0, and numbers of options, steps and episodes from 1.")
+    if args.picture and args.picture.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UsageError(f"Cannot save a picture as {args.picture}. End the name with .png, .pdf or .svg.")
+    for options in args.options:  # now, rather than after the runs before it
+        check_ranges(option_critic.Args(num_options=options, seed=max(args.seeds)))
     for folder in args.output, (args.picture or args.output).parent:
         folder.mkdir(parents=True, exist_ok=True)
     print("| " + " | ".join(COLUMNS.values()) + " |\n" + "|--:" * len(COLUMNS) + "|", flush=True)
@@ -135,7 +148,7 @@ def main(args: Args) -> None:
         for seed in args.seeds:
             runs.append(run_seed(args, options, seed, None if runs else args.picture))
             print("| " + " | ".join(cell(runs[-1][name]) for name in COLUMNS) + " |", flush=True)
-    results = {"command": "python -m benchmark.four_rooms", "steps": args.steps, "episodes": args.episodes}
+    results = {"command": command(args), "steps": args.steps, "episodes": args.episodes}
     (args.output / "four-rooms-recovery.json").write_text(json.dumps(results | {"recoveries": runs}, indent=1) + "\n")
     for options in args.options:
         own = [run for run in runs if run["options"] == options]
@@ -144,4 +157,7 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Args, description=__doc__))
+    try:
+        main(tyro.cli(Args, description=__doc__))
+    except UsageError as error:
+        sys.exit(f"error: {error}")
