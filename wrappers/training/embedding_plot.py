@@ -38,7 +38,7 @@ def plot_embedding(
         left.annotate(str(index), point, xytext=(7, 5), textcoords="offset points")
     points, right_shares = principal_components(np.hstack([table[choices], codes]))
     dots = right.scatter(*points.T, s=6, c=effect, linewidths=0, **colours)
-    for index in np.flatnonzero(counts) if few else []:
+    for index in np.flatnonzero(counts).tolist() if few else []:
         box = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": "grey", "alpha": 0.85}
         right.text(*np.median(points[choices == index], axis=0), str(index), ha="center", va="center", bbox=box)
     for axes, title, (first, second) in (

@@ -230,7 +230,7 @@ def make_copy(args: RunArgs, task: Task, **more: Any) -> gym.Env:
 
 def _make_vector_env(args: RunArgs, task: Task, num_envs: int) -> VectorEnv:
     if is_compiled(args):
-        kwargs = _env_kwargs(args) | {"autoreset_mode": AutoresetMode.SAME_STEP}
+        kwargs: dict[str, Any] = _env_kwargs(args) | {"autoreset_mode": AutoresetMode.SAME_STEP}
         kwargs.pop("disable_env_checker", None)  # an argument of gymnasium.make, not of the task
         envs = gym.make_vec(find_spec(args.env_id).id, num_envs, **kwargs)
         return VectorCanonicalAction(envs, task.actions.ownership)

@@ -47,7 +47,7 @@ class Log:
         self._ends: list[int] = []  # the step at which each batch of episodes ended
         self._folder, self._tracker, self._ended = folder, tracker, global_step
         self._recent: collections.deque[np.ndarray] = collections.deque(maxlen=_RECENT_EPISODES)
-        self._redraw_at = 0.0
+        self._redraw_at, self._total = 0.0, total_timesteps
         append_episodes(folder, np.zeros((0, 4)))
         self._bar = tqdm(
             initial=global_step,
@@ -69,13 +69,13 @@ class Log:
 
     def show(self, global_step: int, seconds: float) -> None:
         """Redraw the progress bar, a few times a second."""
-        if self._bar.disable or (seconds < self._redraw_at and global_step < self._bar.total):
+        if self._bar.disable or (seconds < self._redraw_at and global_step < self._total):
             return
         self._redraw_at = seconds + _REDRAW_SECONDS
         if self._recent:
             recent = np.concatenate(self._recent)[-_RECENT_EPISODES:]
             self._bar.set_postfix_str(f"return {recent.mean():.4g}", refresh=False)
-        self._bar.update(min(global_step, self._bar.total) - self._bar.n)
+        self._bar.update(min(global_step, self._total) - self._bar.n)
 
     def end_row(self, global_step: int, seconds: float, counts: Mapping[str, int]) -> None:
         """Make a row, unless this step has one. Only here are tensors read from a GPU."""

@@ -54,7 +54,7 @@ def plot_runs(
             f"{_MAX_PANELS} and {_MAX_EXPERIMENTS}. Name fewer runs or metrics."
         )
 
-    picture, handles = Picture(len(tasks), len(metrics)), {}
+    picture, handles = Picture(len(tasks), len(metrics)), dict[Any, Any]()
     for row, (task, experiments) in zip(picture.panels, tasks.items(), strict=True):
         for axes, metric in zip(row, metrics, strict=True):
             for label, repeats in experiments.items():
@@ -67,7 +67,7 @@ def plot_runs(
             count_along_x(axes, _X[x][1])
     columns = max(60 * len(metrics) // (max(map(len, labels)) + 10), 1)  # a panel is about 60 letters wide
     picture.set_figheight(picture.get_figheight() + 0.25 * -(-len(labels) // columns))
-    legend = picture.legend(handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False)
+    legend = picture.legend([*handles.values()], [*handles], loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.texts:
         text.set_parse_math(False)
     if output is not None:
