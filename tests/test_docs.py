@@ -1,5 +1,6 @@
 """The examples in the docs work, and their links lead somewhere."""
 
+import dataclasses
 import importlib
 import re
 import runpy
@@ -12,6 +13,8 @@ import pytest
 import torch
 
 from tests.scripts import ROOT, tiny_flags
+from wrappers.training import RunArgs
+from wrappers.training.ranges import flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WALKTHROUGH, COPYING = ROOT / "docs" / "own-environment.md", ROOT / "docs" / "copying.md"
@@ -101,6 +104,25 @@ def test_the_install_page_lists_every_extra():
 def test_links_to_files_exist(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+    titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_exist(page):
+    links = re.findall(r"\]\(([\w/.-]*)#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
+
+
+def test_the_runs_page_has_a_row_for_every_shared_flag():
+    cells = re.findall(r"^\| (`--[^|]+)\|", (ROOT / "docs" / "runs.md").read_text(encoding="utf-8"), re.MULTILINE)
+    listed = set(re.findall(r"--[\w-]+", "".join(cells))) - {"--no-cuda"}
+    assert listed == {flag(field.name) for field in dataclasses.fields(RunArgs)}
 
 
 @pytest.mark.parametrize("package", ["actions", "envs", "nested", "timestep", "training"])
