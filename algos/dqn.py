@@ -65,9 +65,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "exploration_fraction": 0.04, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
         },
         "Acrobot-v1": {
-            "total_timesteps": 120_000, "observation_scaling": "none", "hidden_size": 128, "hidden_layers": 3,
-            "train_frequency": 16, "target_network_frequency": 250, "end_e": 0.1, "exploration_fraction": 0.1,
-            "eval_frequency": 10_000, "validation_episodes": 32, "stop_return": -77.0,
+            "total_timesteps": 200_000, "hold_probability": 0.8, "end_e": 0.02, "exploration_fraction": 0.15,
+            "eval_frequency": 40_000, "validation_episodes": 16,
         },
         "ALE/*": ATARI | {  # CleanRL's schedule
             "total_timesteps": 10_000_000, "num_envs": 8, "learning_rate": 1e-4, "learning_starts": 80_000,
@@ -175,6 +174,8 @@ class Args(RunArgs):
     """its final value"""
     exploration_fraction: Share = 0.2
     """share of the run over which it falls"""
+    hold_probability: Share = 0.0
+    """chance that an exploring step repeats the last choice instead, which builds up motion that jitter would cancel"""
     eval_e: Share = 0.0
     """ε in validation and evaluation; a little keeps an Atari game from stalling"""
 
@@ -412,11 +413,22 @@ def load_q_values(run_dir: str | Path) -> Callable[..., np.ndarray]:
     return lambda observation, info=None: agent.q_values(agent.task.user_observation(observation, info))[0].numpy()
 
 
+def exploring_choices(run: Run, last: np.ndarray, hold_probability: float, random: np.random.Generator) -> np.ndarray:
+    """Uniform choices, but for some copies that keep their last one. That is -1 at the start of an episode."""
+    uniform = run.envs.random_actions()[0]
+    if not hold_probability:
+        return uniform
+    held = (random.random(len(last)) < hold_probability) & (last >= 0)
+    if (allowed := run.task.allowed(torch.as_tensor(run.envs.observation))) is not None:
+        held &= allowed.numpy()[np.arange(len(last)), last]
+    return np.where(held, last, uniform)
+
+
 def learn(run: Run, learner: Learner, args: Args) -> None:
     agent, policy = learner.agent, evaluation_policy(learner.agent, args)
     q_values, update = graphed(agent.q_values, run.device), graphed(learner.update, run.device)
     random = np.random.default_rng([args.seed, run.global_step])
-    no_parameters = np.empty((args.num_envs, 0), np.float32)
+    no_parameters, last = np.empty((args.num_envs, 0), np.float32), np.full(args.num_envs, -1)
 
     while run.running():
         epsilon = 1.0 if run.global_step < args.learning_starts else epsilon_at(args, run.global_step)
@@ -429,10 +441,11 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             agent.scale.update(observation[:, agent.task.num_pixels :])
         exploring = random.random(args.num_envs) < epsilon
         count = np.count_nonzero(exploring)  # with few copies, only one kind of action is usually needed
-        choice = run.envs.random_actions()[0] if count else np.zeros(args.num_envs, np.int64)
+        choice = exploring_choices(run, last, args.hold_probability, random) if count else last
         if count < args.num_envs:
             choice = np.where(exploring, choice, q_values(observation).cpu().numpy().argmax(axis=1))
         step = run.step(choice, no_parameters)
+        last = np.where(step.terminated | step.truncated, -1, choice)
         if args.reward_min is not None or args.reward_max is not None:
             step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
         learner.replay.add(step)

@@ -51,9 +51,9 @@ from wrappers.training import (
     graphed,
     load_run,
     multiples_passed,
+    plot_embedding,
     set_learning_rate,
 )
-from wrappers.training.embedding_plot import plot_embedding
 
 __all__ = ["Args", "load_policy", "train"]
 
@@ -93,6 +93,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
             "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
             "gamma": 0.95, "pretrain_steps": 20_000,
+            "eval_frequency": 40_000, "validation_episodes": 200, "eval_episodes": 1000,
+        },
+        "HardMove-v0": {
+            "total_timesteps": 500_000, "num_envs": 256, "train_frequency": 128, "n_step": 3, "gamma": 0.97,
+            "buffer_size": 200_000, "exploration_noise": 0.15, "pretrain_steps": 20_000, "pretrain_updates": 1500,
             "eval_frequency": 40_000, "validation_episodes": 200, "eval_episodes": 1000,
         },
     },

@@ -31,9 +31,11 @@ from wrappers.training import (
     Batch,
     BatchSize,
     Count,
+    Fingerprint,
     Finite,
     Positive,
     PositiveCount,
+    Priorities,
     Range,
     Replay,
     Run,
@@ -46,10 +48,9 @@ from wrappers.training import (
     command_line,
     graphed,
     load_run,
+    read_dataset,
     set_learning_rate,
 )
-from wrappers.training.datasets import Fingerprint, read_dataset
-from wrappers.training.priorities import Priorities
 
 __all__ = ["Args", "load_policy", "load_quantiles", "train"]
 
@@ -71,6 +72,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "batch_size": 128, "train_frequency": 16, "end_e": 0.02, "exploration_fraction": 0.04,
             "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
         },
+        "Acrobot-v1": FEW_FRACTIONS | {
+            "total_timesteps": 240_000, "num_envs": 32, "hidden_layers": 3, "head_layers": 0, "embedding_size": 4,
+            "learning_rate": 4e-3, "kappa": 100.0, "n_step": 6, "target_network_frequency": 250, "batch_size": 128,
+            "train_frequency": 16, "end_e": 0.02, "exploration_fraction": 0.1, "hold_probability": 0.8,
+            "eval_frequency": 48_000, "validation_episodes": 8,
+        },
         "benchmark.cartpole:CartPolePositions-v0": FEW_FRACTIONS | {
             "total_timesteps": 160_000, "num_envs": 32, "recurrent": True, "burn_in_steps": 2, "learning_rate": 5e-3,
             "kappa": 30.0, "n_step": 6, "batch_size": 32, "buffer_size": 30_000, "train_frequency": 32, "end_e": 0.02,
@@ -89,7 +96,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "*": {
             "num_envs": 1, "num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32,
-            "embedding_size": 64, "n_step": 1, "anneal_lr": False, "observation_scaling": "none",
+            "embedding_size": 64, "n_step": 1, "anneal_lr": False, "observation_scaling": "none", "stratify": False,
+            "dueling": False, "fit_level": False, "hold_probability": 0.0,
         },
         "CartPole-v1": {  # JohanSamir/revisiting_rainbow
             "total_timesteps": 30_000, "hidden_size": 512, "hidden_layers": 2, "head_layers": 0, "batch_size": 128,
@@ -141,6 +149,8 @@ class Args(RunArgs):
     """N′, the fractions drawn for each target"""
     num_action_quantiles: Quantiles = 8
     """K, the fractions that rate a choice in training"""
+    stratify: bool = True
+    """draw each of a set of fractions from its own part of [0, 1], which gives the same mean with less noise"""
 
     hidden_size: Width = 64
     """units in each dense layer, and in the LSTM"""
@@ -148,6 +158,10 @@ class Args(RunArgs):
     """dense layers before the fraction enters, after any convolutions"""
     head_layers: Annotated[int, Range(0, 16)] = 1
     """dense layers after it, which run once for each fraction"""
+    dueling: bool = True
+    """give all choices one output for their common level, so that small differences between them are not lost in it"""
+    fit_level: bool = True
+    """before the first update, start all returns at what the replay's mean reward would add up to, rather than at 0"""
     embedding_size: Annotated[int, Range(1, 1024)] = 16
     """cosines that describe a fraction"""
     learning_rate: Positive = 2e-3
@@ -165,8 +179,6 @@ class Args(RunArgs):
     """discount a step by gamma ** info["steps"] instead"""
     n_step: Annotated[int, Range(1, 100)] = 3
     """rewards summed before the target bootstraps"""
-    centre_errors: bool = False
-    """correct a batch's mean error through the output bias alone, and train the network on what is left"""
     target_network_frequency: PositiveCount = 500
     """env steps between copies to the target network"""
     batch_size: BatchSize = 64
@@ -202,6 +214,8 @@ class Args(RunArgs):
     """its final value"""
     exploration_fraction: Share = 0.2
     """share of the run over which it falls"""
+    hold_probability: Share = 0.0
+    """chance that an exploring step repeats the last choice instead, which builds up motion that jitter would cancel"""
     eval_e: Share = 0.0
     """ε in validation and evaluation; a little keeps an Atari game from stalling"""
 
@@ -268,6 +282,7 @@ class QuantileNetwork(nn.Module):
         self.embedding = nn.Linear(args.embedding_size, size)
         self.head, size = dense_layers(size, args.hidden_size, args.head_layers)
         self.output = nn.Linear(size, task.actions.num_choices)
+        self.level = nn.Linear(size, 1) if args.dueling else None
 
     def encode(self, state: State) -> Tensor:
         """The layers of ψ that have no memory: convolutions for each image, then dense ones on those and the vector."""
@@ -302,7 +317,10 @@ class QuantileNetwork(nn.Module):
         x = features[:, None] * self.embedding.forward((fractions[:, :, None] * self.frequencies).cos_()).relu()
         for layer in self.head:
             x = layer.forward(x).relu()
-        return self.output.forward(x)
+        returns = self.output.forward(x)
+        if self.level is None:
+            return returns
+        return returns + (self.level.forward(x) - returns.mean(dim=2, keepdim=True))  # Wang et al. (2016)
 
 
 def dense_layers(size: int, width: int, count: int) -> tuple[nn.ModuleList, int]:
@@ -340,9 +358,14 @@ class Agent(nn.Module):
         if self.scale and self.args.observation_scaling == "standardise":
             self.scale.update(observation[:, self.task.num_pixels :])
 
+    def fractions(self, rows: int, count: int, device: torch.device) -> Tensor:
+        """Fresh fractions [rows, count]. One taken at random from a row is uniform on [0, 1]."""
+        draws = torch.rand(rows, count, device=device)
+        return (torch.arange(count, device=device) + draws) / count if self.args.stratify else draws
+
     def action_fractions(self, count: int, device: torch.device) -> Tensor:
         """For each of `count` states, fresh fractions to rate its choices by."""
-        fractions = torch.rand(count, self.args.num_action_quantiles, device=device)
+        fractions = self.fractions(count, self.args.num_action_quantiles, device)
         return distort(fractions, self.args.risk_measure, self.args.risk_eta)
 
     @torch.inference_mode()
@@ -388,8 +411,6 @@ class Policy:
 
 # Losses and targets
 
-BIAS_RATE = 0.3  # with centred errors, the share of their mean that one update moves the output bias by
-
 
 def only_allowed(values: Tensor, allowed: Tensor | None) -> Tensor:
     return values if allowed is None else torch.where(allowed, values, -torch.inf)
@@ -413,6 +434,14 @@ def distort(fractions: Tensor, measure: str, eta: float | None) -> Tensor:
         case "pow":
             return fractions ** (1 / (1 + eta)) if eta >= 0 else 1 - (1 - fractions) ** (1 / (1 - eta))
     return fractions
+
+
+def reward_and_discount(batch: Batch, args: Args) -> tuple[Tensor, Tensor]:
+    """Each transition's training reward, and the weight of what follows it."""
+    reward = batch.reward
+    if args.reward_min is not None or args.reward_max is not None:
+        reward = reward.clamp(args.reward_min, args.reward_max)
+    return reward, (1 - batch.terminated) * (args.gamma**batch.duration if args.discount_by_duration else args.gamma)
 
 
 def n_step_return(reward: Tensor, discount: Tensor, continues: Tensor, n: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -468,6 +497,19 @@ class Learner:
         parts |= {"dataset": Fingerprint(self.replay)} if self.args.dataset else {"replay": self.replay}
         return parts | {"priorities": self.priorities} if self.priorities else parts
 
+    @torch.no_grad()
+    def fit_level(self) -> None:
+        """Set the output bias to the value of a typical state.
+
+        ReLU layers would fit that level with a function that grows with distance from the usual states. Under
+        penalties they would then rate every new state as worse, and the agent would keep still.
+        """
+        batch = self.replay.sample(min(len(self.replay), 1024))
+        reward, discount = reward_and_discount(batch, self.args)
+        level = reward.mean() / (1 - discount.mean()).clamp(min=1e-3)
+        for network in self.agent.network, self.target_network:
+            (network.level or network.output).bias.fill_(level)
+
     def first_memory(self, window: Batch) -> Tensor:
         """The memory that the agent had at the start of each window. A dataset has none of this network's."""
         stored = window.extra[0]
@@ -493,10 +535,7 @@ class Learner:
     def target(self, window: Batch, held: Tensor) -> Tensor:
         """n rewards, then the target network's quantiles of the choice that it rates best: [U × B, N′]."""
         args, agent, network = self.args, self.agent, self.target_network
-        reward = window.reward
-        if args.reward_min is not None or args.reward_max is not None:
-            reward = reward.clamp(args.reward_min, args.reward_max)
-        discount = (1 - window.terminated) * (args.gamma**window.duration if args.discount_by_duration else args.gamma)
+        reward, discount = reward_and_discount(window, args)
         reward, discount, continues = (each[self.burn_in :] for each in (reward, discount, window.continues))
         reward, discount, further = n_step_return(reward, discount, continues, args.n_step)
 
@@ -512,31 +551,18 @@ class Learner:
 
         # Risk distorts the fractions that pick the choice, and never those that value it.
         picking = agent.action_fractions(len(last), last.device)
-        fractions = torch.cat([picking, torch.rand(len(last), args.num_target_quantiles, device=last.device)], dim=1)
+        fractions = torch.cat([picking, agent.fractions(len(last), args.num_target_quantiles, last.device)], dim=1)
         ratings, quantiles = network.quantiles(features, fractions).tensor_split([picking.shape[1]], dim=1)
         choice = only_allowed(ratings.mean(dim=1), agent.task.allowed(observation)).argmax(dim=1)
         return reward.view(-1, 1) + discount.reshape(-1, 1) * of_choice(quantiles, choice)
-
-    @torch.no_grad()
-    def absorb_mean_error(self, errors: Tensor, held: Tensor) -> Tensor:
-        """Move the output bias towards the mean of the errors [U × B] that are `held` [U, B], and return that mean.
-
-        ReLU layers would fit a common level with a function that grows with distance from the usual states.
-        """
-        mean_error = (errors * held.flatten()).sum() / held.sum()
-        self.agent.network.output.bias.add_(mean_error, alpha=BIAS_RATE)
-        return mean_error
 
     def losses(self, window: Batch, held: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of each trained transition [U, B], which is 0 past the newest, and the quantiles behind it."""
         args = self.args
         features, choice = self.features(window, held), window.choice[self.trained].flatten()
-        fractions = torch.rand(len(features), args.num_quantiles, device=features.device)
+        fractions = self.agent.fractions(len(features), args.num_quantiles, features.device)
         quantiles = of_choice(self.agent.network.quantiles(features, fractions), choice)
-        targets = self.target(window, held)
-        if args.centre_errors:
-            targets = targets - self.absorb_mean_error(targets.mean(dim=1) - quantiles.mean(dim=1), held[self.trained])
-        losses = quantile_loss(quantiles, fractions, targets, args.kappa)
+        losses = quantile_loss(quantiles, fractions, self.target(window, held), args.kappa)
         return losses.view(self.unroll, -1) * held[self.trained], quantiles
 
     def update(self) -> dict[str, Tensor]:
@@ -606,11 +632,22 @@ def follow_schedules(run: Run, learner: Learner, args: Args) -> None:
         run.log({"charts/importance_exponent": exponent})
 
 
+def exploring_choices(run: Run, last: np.ndarray, hold_probability: float, random: np.random.Generator) -> np.ndarray:
+    """Uniform choices, but for some copies that keep their last one. That is -1 at the start of an episode."""
+    uniform = run.envs.random_actions()[0]
+    if not hold_probability:
+        return uniform
+    held = (random.random(len(last)) < hold_probability) & (last >= 0)
+    if (allowed := run.task.allowed(torch.as_tensor(run.envs.observation))) is not None:
+        held &= allowed.numpy()[np.arange(len(last)), last]
+    return np.where(held, last, uniform)
+
+
 def learn(run: Run, learner: Learner, args: Args) -> None:
     agent, policy = learner.agent, Policy(learner.agent, args.eval_e)
     best_choice, update = graphed(agent.best_choice, run.device), graphed(learner.update, run.device)
     random = np.random.default_rng([args.seed, run.global_step])
-    no_parameters = np.empty((args.num_envs, 0), np.float32)
+    no_parameters, last = np.empty((args.num_envs, 0), np.float32), np.full(args.num_envs, -1)
     memory = np.zeros((args.num_envs, agent.network.memory_size), np.float32)
 
     while run.running():
@@ -622,19 +659,22 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         agent.observe(observation)
         exploring = random.random(args.num_envs) < epsilon
         count = np.count_nonzero(exploring)  # with few copies, only one kind of action is usually needed
-        choice = run.envs.random_actions()[0] if count else np.zeros(args.num_envs, np.int64)
+        choice = exploring_choices(run, last, args.hold_probability, random) if count else last
         next_memory = memory
         if count < args.num_envs or args.recurrent:  # a memory must see every step
             outputs = best_choice(observation, torch.as_tensor(memory, device=run.device))
             best, next_memory = (each.cpu().numpy() for each in outputs)
             choice = np.where(exploring, choice, best)
         step = run.step(choice, no_parameters)
+        last = np.where(step.terminated | step.truncated, -1, choice)
         learner.replay.add(step, memory)
         memory = next_memory * ~(step.terminated | step.truncated)[:, None]
         if learner.priorities:
             learner.priorities.refresh()
 
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):
+            if args.fit_level and not run.updates:
+                learner.fit_level()
             run.updates += 1
             run.log(update())
         if run.passed(args.target_network_frequency):
@@ -649,6 +689,8 @@ def learn_offline(run: Run, learner: Learner, args: Args) -> None:
     if agent.scale and not run.global_step:
         for batch in learner.replay.batches(4096):
             agent.observe(batch.observation)
+    if args.fit_level and not run.updates:
+        learner.fit_level()
 
     while run.running():
         follow_schedules(run, learner, args)

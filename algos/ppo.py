@@ -83,6 +83,11 @@ HYBRID = {  # the benchmark tasks step in compiled batches, so many copies cost 
     "activation": "relu", "learning_rate": 3e-3, "parameter_ent_coef": 0.0,
     "log_frequency": 2**14, "eval_frequency": 2**17, "validation_episodes": 500, "eval_episodes": 1000,
 }
+GOAL = HYBRID | {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
+    "total_timesteps": 2_000_000, "reward_min": 0.0, "num_envs": 1024, "hidden_size": 128, "learning_rate": 2e-3,
+    "gamma": 0.999, "gae_lambda": 0.8, "norm_adv": False,
+    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.02, "parameter_ent_coef": 0.02,
+}
 CLASSIC = {
     "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,
 }
@@ -93,15 +98,21 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "norm_adv": False, "ent_coef": 0.015, "parameter_ent_coef": 0.001,
             "log_frequency": 4096, "eval_frequency": 8192, "stop_return": 0.998,
         },
-        "Goal-v0": HYBRID | {"total_timesteps": 2_000_000, "reward_min": 0.0},
-        "HardGoal-v0": HYBRID | {"total_timesteps": 2_000_000, "reward_min": 0.0, "parameter_ent_coef": 0.003},
-        "CatchPoint-v0": HYBRID | {"total_timesteps": 1_000_000},
-        "HardMove-v0": HYBRID | {"total_timesteps": 600_000},
+        "Goal-v0": GOAL,
+        "HardGoal-v0": GOAL,
+        "CatchPoint-v0": HYBRID | {
+            "total_timesteps": 1_500_000, "gamma": 0.97, "mixture_components": 8, "initial_log_std": 0.0,
+            "parameter_ent_coef": 0.01,
+        },
+        "HardMove-v0": HYBRID | {"total_timesteps": 1_000_000, "gamma": 0.95, "ent_coef": 0.03},
         "CartPole-v1": {"eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0},
         "InvertedPendulum-v5": {
             "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,
         },
-        "Acrobot-v1": CLASSIC | {"learning_rate": 4e-3, "gae_lambda": 0.85},
+        "Acrobot-v1": CLASSIC | {
+            "total_timesteps": 500_000, "num_envs": 64, "learning_rate": 4e-3, "gae_lambda": 0.85, "ent_coef": 0.04,
+            "eval_frequency": 125_000,
+        },
         "Pendulum-v1": CLASSIC | {"activation": "relu", "gamma": 0.96, "initial_log_std": 0.0},
         "ALE/*": PAPER_CLASSIC | PAPER_ATARI,
     },
@@ -145,8 +156,10 @@ class Args(RunArgs):
     """what follows those two layers; an image torso always has ReLU"""
     initial_log_std: Annotated[float, Range(-10, 2)] = -0.5
     """log deviation of the parameters at the start, as a share of each one's half-range"""
+    mixture_components: Annotated[int, Range(1, 64)] = 1
+    """Gaussians in each parameter's distribution; if several, each keeps to its own part of the range"""
     squash_mean: bool = False
-    """keep the parameters' mean within their bounds, with a tanh"""
+    """keep a single Gaussian's mean within the bounds, with a tanh"""
 
     num_steps: PositiveCount = 32
     """steps of each copy of the environment in a rollout"""
@@ -224,6 +237,13 @@ def constant(values: Any, dtype: torch.dtype = torch.int64) -> Tensor:
 def look_up(table: Tensor, rows: Tensor) -> Tensor:
     """table[rows], with a quicker backward pass."""
     return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+
+def pick(logits: Tensor, sample: bool) -> Tensor:
+    """An index into the last axis: drawn from the softmax, or else the likeliest."""
+    if sample:  # with Gumbel noise added, each logit is the largest as often as the softmax says
+        logits = logits - torch.rand_like(logits).clamp_(min=1e-30).log_().neg_().log_()
+    return logits.argmax(dim=-1)
 
 
 class VectorTorso(nn.Module):
@@ -309,10 +329,7 @@ class ChoiceHead(nn.Module):
 
     def choose(self, features: Tensor, allowed: Tensor | None, sample: bool) -> Tensor:
         """Joint choices [B]: drawn, or else the likeliest."""
-        logits = self.logits(features, allowed)
-        if sample:  # with Gumbel noise added, each logit is the largest as often as the softmax says
-            logits -= torch.empty_like(logits).exponential_().log_()
-        picks = logits.argmax(dim=2)
+        picks = pick(self.logits(features, allowed), sample)
         return picks.squeeze(1) if picks.shape[1] == 1 else (picks * self.strides).sum(dim=1)
 
     def score(self, features: Tensor, allowed: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
@@ -329,7 +346,7 @@ class OwnedParameters(nn.Module):
     Only the chosen rows are multiplied, so the cost does not grow with the number of values.
     """
 
-    def __init__(self, layout: ActionLayout, width: int, initial_log_std: float) -> None:
+    def __init__(self, layout: ActionLayout, width: int, outputs: int, log_std: Tensor) -> None:
         super().__init__()
         columns = [(owner, slots) for owner, table in enumerate(layout.choice_slots) for slots in table.T]
         self.owners = constant([owner for owner, _ in columns])
@@ -337,14 +354,20 @@ class OwnedParameters(nn.Module):
         self.slots = constant(np.concatenate([slots for _, slots in columns]))  # the slot that a row fills, or -1
         claims = sum(np.unique(table[table >= 0]).size for table in layout.choice_slots)
         self.contested = claims > layout.num_slots - len(layout.shared_slots)  # two choices own the same slot
-        self.weight = nn.Parameter(0.01 * F.normalize(torch.randn(len(self.slots), width)))
-        self.bias = nn.Parameter(torch.zeros(len(self.slots)))
-        self.log_std = nn.Parameter(torch.full((len(self.slots),), initial_log_std))
+        # Where rows are few and long, as in a mixture, multiplying all is quicker than copying out the chosen ones.
+        self.all_rows = outputs > 1 and len(self.slots) <= 16 * len(columns)
+        self.weight = nn.Parameter(0.01 * F.normalize(torch.randn(len(self.slots), outputs, width), dim=2))
+        self.bias = nn.Parameter(torch.zeros(len(self.slots), outputs))
+        self.log_std = nn.Parameter(log_std.repeat(len(self.slots), 1))
 
     def forward(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         rows = choices.index_select(1, self.owners) + self.first_rows
-        mean = (look_up(self.weight, rows) * features[:, None]).sum(dim=2) + look_up(self.bias, rows)
-        return mean, look_up(self.log_std, rows)
+        if self.all_rows:
+            outputs = F.linear(features, self.weight.flatten(0, 1), self.bias.flatten()).unflatten(1, self.bias.shape)
+            outputs = outputs.gather(1, rows.unsqueeze(2).expand(-1, -1, outputs.shape[2]))
+        else:
+            outputs = (look_up(self.weight, rows) * features[:, None, None]).sum(dim=3) + look_up(self.bias, rows)
+        return outputs, look_up(self.log_std, rows)
 
     def used(self, choices: Tensor) -> Tensor:
         """Which columns reach the environment. Of two that hold the same slot, only the first does."""
@@ -357,50 +380,68 @@ class OwnedParameters(nn.Module):
 class SharedParameters(nn.Module):
     """The parameters that every action has. Their best values may depend on the choices, so each choice shifts them."""
 
-    def __init__(self, layout: ActionLayout, width: int, initial_log_std: float) -> None:
+    def __init__(self, layout: ActionLayout, width: int, outputs: int, log_std: Tensor) -> None:
         super().__init__()
         count, sizes = len(layout.shared_slots), layout.choice_sizes
-        self.layer = initialised(nn.Linear(width, count), gain=0.01)
-        self.log_std = nn.Parameter(torch.full((count,), initial_log_std))
+        self.layer = initialised(nn.Linear(width, count * outputs), gain=0.01)
+        self.log_std = nn.Parameter(log_std.repeat(count, 1))
         self.first_rows = constant(np.cumsum([0, *sizes[:-1]]))
-        self.shift = nn.Parameter(torch.zeros(sum(sizes), count))
+        self.shift = nn.Parameter(torch.zeros(sum(sizes), count * outputs))
 
     def forward(self, features: Tensor, choices: Tensor | None) -> tuple[Tensor, Tensor]:
-        mean = self.layer(features)
+        outputs = self.layer(features)
         if choices is not None:
-            mean = mean + look_up(self.shift, choices + self.first_rows).sum(dim=1)
-        return mean, self.log_std.expand_as(mean)
+            outputs = outputs + look_up(self.shift, choices + self.first_rows).sum(dim=1)
+        return outputs.unflatten(1, (len(self.log_std), -1)), self.log_std.expand(len(features), -1, -1)
 
 
 class ParameterHead(nn.Module):
-    """A diagonal Gaussian over the P parameters of the chosen action: those that its choices own, then shared ones."""
+    """A distribution for each of the chosen action's P parameters: those that its choices own, then shared ones.
+
+    It is a Gaussian, or a mixture of M that lie side by side. A mixture can try distant values at once, and can jump
+    from one to another between neighbouring states, where one Gaussian's mean would pass through all that lie between.
+    """
 
     def __init__(self, layout: ActionLayout, width: int, args: Args) -> None:
         super().__init__()
-        self.squash_mean, self.num_shared, log_std = args.squash_mean, len(layout.shared_slots), args.initial_log_std
-        self.owned = OwnedParameters(layout, width, log_std) if layout.num_parameters > self.num_shared else None
-        self.shared = SharedParameters(layout, width, log_std) if self.num_shared else None
+        self.args, self.num_shared, count = args, len(layout.shared_slots), args.mixture_components
+        self.centres = constant((2 * np.arange(count) + 1) / count - 1, torch.float32)
+        outputs = 1 if count == 1 else 2 * count  # a mean for each Gaussian, and in a mixture a logit
+        sizes = layout, width, outputs, torch.full((count,), args.initial_log_std)
+        self.owned = OwnedParameters(*sizes) if layout.num_parameters > self.num_shared else None
+        self.shared = SharedParameters(*sizes) if self.num_shared else None
 
-    def gaussian(self, features: Tensor, choices: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Mean and log deviation [B, P], given the choices [B, C] if there are any."""
+    def gaussians(self, features: Tensor, choices: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Means, log deviations and in a mixture log weights, [B, P, M], given the choices [B, C] if there are any."""
         parts = [part(features, choices) for part in (self.owned, self.shared) if part]
-        mean, log_std = parts[0] if len(parts) == 1 else (torch.cat(pair, dim=1) for pair in zip(*parts, strict=True))
-        return mean.tanh() if self.squash_mean else mean, log_std
+        outputs, log_std = parts[0] if len(parts) == 1 else (torch.cat(pair, 1) for pair in zip(*parts, strict=True))
+        if (count := self.args.mixture_components) == 1:
+            return outputs.tanh() if self.args.squash_mean else outputs, log_std, None
+        # Each keeps to its own part of the range. Left free, they would collect the entropy bonus by crowding together.
+        offset, logits = outputs.chunk(2, dim=2)
+        mean = torch.add(self.centres, offset.tanh(), alpha=1.5 / count)
+        return mean, F.logsigmoid(log_std) - math.log(count), logits.log_softmax(dim=2)
 
     def choose(self, features: Tensor, choices: Tensor | None, sample: bool) -> Tensor:
-        """Parameters [B, P]: drawn, or else the mean. They are scored as they are, and clipped only for the task."""
-        mean, log_std = self.gaussian(features, choices)
-        return torch.addcmul(mean, log_std.exp(), torch.randn_like(mean)) if sample else mean
+        """Parameters [B, P]: drawn, or else the heaviest Gaussian's mean. They are clipped only for the task."""
+        mean, log_std, log_weight = self.gaussians(features, choices)
+        values = torch.addcmul(mean, log_std.exp(), torch.randn_like(mean)) if sample else mean
+        if log_weight is not None:
+            values = values.gather(2, pick(log_weight, sample).unsqueeze(2))
+        return values.squeeze(2)
 
     def score(self, features: Tensor, choices: Tensor | None, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """The log-density of the parameters that each action uses [B, 1], and their mean entropy."""
-        mean, log_std = self.gaussian(features, choices)
-        z, entropy = (parameters - mean) / log_std.exp(), log_std + math.log(2 * math.pi * math.e) / 2
+        mean, log_std, log_weight = self.gaussians(features, choices)
+        z, entropy = (parameters.unsqueeze(2) - mean) / log_std.exp(), log_std + math.log(2 * math.pi * math.e) / 2
         log_density = torch.addcmul(0.5 - entropy, z, z, value=-0.5)
+        if log_weight is not None:  # the entropy is an upper bound, which is exact where the Gaussians do not overlap
+            log_density = (log_density + log_weight).logsumexp(dim=2, keepdim=True)
+            entropy = (log_weight.exp() * (entropy - log_weight)).sum(dim=2, keepdim=True)
         if self.owned and choices is not None:
-            used = F.pad(self.owned.used(choices), (0, self.num_shared), value=True)
+            used = F.pad(self.owned.used(choices), (0, self.num_shared), value=True).unsqueeze(2)
             log_density, entropy = log_density * used, entropy * used
-        return log_density.sum(dim=1, keepdim=True), entropy.sum() / len(features)
+        return log_density.sum(dim=1), entropy.sum() / len(features)
 
 
 class Agent(nn.Module):

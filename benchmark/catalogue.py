@@ -25,6 +25,7 @@ class Suite:
     command: str  # what follows `python`
     seeds: range  # from 1; presets are tuned on seeds from 101
     resumable: bool = True
+    uses: tuple[str, ...] = ()  # the scripts that a program of the benchmark's own imports
 
     @property
     def name(self) -> str:
@@ -41,7 +42,8 @@ class Suite:
     def folder(self, work: Path) -> Path:
         """Where its runs go. The name follows the flags and the code, so that runs of other settings never mix in."""
         digest = hashlib.sha256(self.command.encode())
-        for source in [ROOT / self.words[0], *sorted((ROOT / "wrappers").rglob("*.py"))]:
+        scripts = [ROOT / "algos" / f"{name}.py" for name in self.uses]
+        for source in [ROOT / self.words[0], *scripts, *sorted((ROOT / "wrappers").rglob("*.py"))]:
             digest.update(source.read_bytes())
         return work / f"{self.name}-{digest.hexdigest()[:8]}"
 
@@ -51,10 +53,10 @@ def read_suites() -> dict[str, Suite]:
     for file in sorted((ROOT / "benchmark" / "suites").glob("*.toml")):
         tasks = tomllib.loads(file.read_text(encoding="utf-8"))
         program, resumable = tasks.pop("program", f"algos/{file.stem}.py"), tasks.pop("resumable", True)
+        uses = tuple(tasks.pop("uses", ()))
         for task, entry in tasks.items():
-            suites.append(
-                Suite(file.stem, task, f"{program} {entry['flags']}", range(1, entry["seeds"] + 1), resumable)
-            )
+            command, seeds = f"{program} {entry['flags']}", range(1, entry["seeds"] + 1)
+            suites.append(Suite(file.stem, task, command, seeds, resumable, uses))
     return {suite.name: suite for suite in suites}
 
 

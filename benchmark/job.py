@@ -62,6 +62,7 @@ class Job:
             result["command_seconds"] = round(time.perf_counter() - began, 2)
             result["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 2)
         result["peak_megabytes"] = round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+        result["validation_seconds"] = round(sum(row.get("eval/seconds", 0) for row in evaluations(run)), 3)
         result |= {"launch": self.launch, "machine": platform.machine(), "curve": read_curve(run)}
         draft = self.folder / "result.draft"
         draft.write_text(json.dumps(result), encoding="utf-8")
@@ -71,13 +72,21 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """A finished run's settings after presets, without those that only say which run it is."""
         config = json.loads((self.folder / "run" / "config.json").read_text(encoding="utf-8"))
-        return {name: value for name, value in config.items() if name not in ("seed", "run_dir", "resume", "cuda")}
+        return {
+            name: value
+            for name, value in config.items()
+            if name not in ("seed", "run_dir", "resume", "cuda", "dataset")
+        }
+
+
+def evaluations(run: Path) -> list[dict[str, Any]]:
+    with (run / "metrics.jsonl").open(encoding="utf-8") as lines:
+        return [row for row in map(json.loads, lines) if "eval/return" in row]
 
 
 def read_curve(run: Path) -> list[list[float | None]]:
     """Steps, seconds, return and success at evenly spread validations, ending with the final evaluation."""
-    with (run / "metrics.jsonl").open(encoding="utf-8") as lines:
-        rows = [row for row in map(json.loads, lines) if "eval/return" in row]
+    rows = evaluations(run)
     return [
         [
             row["global_step"],

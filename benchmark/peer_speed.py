@@ -69,7 +69,7 @@ def make_peer(args: Any, device: str = "cpu") -> BaseAlgorithm:
 
 def one_turn(script: ModuleType, env_id: str, preset: str, steps: int) -> tuple[float, float, int, int]:
     """Our steps a second and the peer's, then our gradient steps and the peer's."""
-    settings = {"env_id": env_id, "preset": preset, "total_timesteps": steps}
+    settings: dict[str, Any] = {"env_id": env_id, "preset": preset, "total_timesteps": steps}
     if script is not ppo:
         settings["learning_starts"] = 0
     with timed(script, "learn") as ours:

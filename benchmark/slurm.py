@@ -66,8 +66,8 @@ def run_on_slurm(
             time.sleep(_POLL_SECONDS)  # a job that has left the queue has this long for its files to show
             for job, submitted in list(waiting.items()):
                 if submitted.paths.result_pickle.exists():
-                    error = submitted.exception()
-                    result = job.failure(str(error)[-300:]) if error else submitted.result()
+                    fault = submitted.exception()
+                    result = job.failure(str(fault)[-300:]) if fault else submitted.result()
                 elif queue is not None and submitted.job_id not in queue:
                     result = job.saved_result() or job.failure(f"Slurm ended it: see {submitted.paths.stderr}")
                 else:

@@ -191,7 +191,7 @@ class Run:
         began = time.perf_counter()
         with contextlib.suppress(_Abandoned):
             result = self._evaluate(policy, args.validation_episodes, _VALIDATION)
-            self.log(result.metrics())
+            self.log(result.metrics() | {"eval/seconds": time.perf_counter() - began})
             if args.stop_return is not None:
                 self._stopped, began = result.mean_return >= args.stop_return, time.perf_counter()
             ending = f"; that reaches --stop-return {args.stop_return}" * self._stopped

@@ -21,7 +21,8 @@ def run_briefly(folder, **settings):
 def make_learner(rewards=(1,) * 6, terminated=(), truncated=(), device="cpu", space=VECTOR, mask=None, **settings):
     """One copy has taken a step for each reward. They last 3 time units, and those at the given places end episodes."""
     torch.manual_seed(0)
-    args = Args(**{"env_id": "any", "num_envs": 1, "buffer_size": 32, "batch_size": 4, "hidden_size": 8, **settings})
+    small = {"num_envs": 1, "buffer_size": 32, "batch_size": 4, "hidden_size": 8, "dueling": False}
+    args = Args(**{"env_id": "any", **small, **settings})
     task = Task(space, ActionLayout(Discrete(2)), mask is not None, takes_images=True)
     learner = Learner(Agent(task, args), args, torch.device(device))
     random = np.random.default_rng(0)

@@ -17,7 +17,7 @@ CUDA = torch.device("cuda")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 SETTINGS = {
-    "general": {},
+    "general": {"dueling": True},
     "paper": {"preset": "paper", "risk_measure": "cpw"},
     "an image beside a reading": {"space": MIXED, "recurrent": True, "unroll_steps": 2, "burn_in_steps": 1},
     "every option": {

@@ -215,3 +215,36 @@ def test_evaluation_explores_among_allowed_choices(mask, share):
 def test_epsilon_falls_from_step_0_and_then_holds():
     args = Args(total_timesteps=1000, exploration_fraction=0.5, end_e=0.0)
     assert [epsilon_at(args, step) for step in (0, 250, 500, 900)] == [1, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize(("stratify", "variance"), [(True, 1 / 12 / 4**3), (False, 1 / 12 / 4)])
+def test_stratified_fractions_are_uniform_and_their_mean_is_steadier(stratify, variance):
+    fractions = make_learner(stratify=stratify).agent.fractions(20_000, 4, torch.device("cpu"))
+    assert_close(fractions.histc(8, 0, 1) / fractions.numel(), torch.full((8,), 1 / 8), atol=0.005, rtol=0)
+    assert fractions.mean(dim=1).var().item() == pytest.approx(variance, rel=0.05)
+
+
+def test_dueling_adds_the_level_to_each_choices_difference_from_their_mean():
+    network = make_learner(dueling=True).agent.network
+    for layer, bias in (network.output, [1.0, 5.0]), (network.level, [10.0]):
+        layer.weight.data.zero_()
+        layer.bias.data = torch.tensor(bias)
+    assert network.quantiles(torch.ones(1, 8), torch.tensor([[0.5]])).tolist() == [[[8, 12]]]
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+@pytest.mark.parametrize(
+    ("settings", "level"),
+    [
+        ({"gamma": 0.9}, -20),
+        ({"gamma": 0.9, "reward_min": -1.0}, -10),
+        ({"gamma": 0.9, "terminated": range(6)}, -2),
+        ({"gamma": 0.5, "discount_by_duration": True}, -2 / (1 - 0.5**3)),
+        ({"gamma": 1.0}, -2000),  # nothing has ended, so the sum is cut off
+    ],
+)
+def test_returns_start_at_the_sum_of_the_mean_reward(settings, level, dueling):
+    learner = make_learner(rewards=(-2,) * 6, dueling=dueling, **settings)
+    learner.fit_level()
+    for network in learner.agent.network, learner.target_network:
+        assert network.quantiles(torch.zeros(1, 8), torch.rand(1, 1)).mean().item() == pytest.approx(level, abs=0.4)

@@ -21,6 +21,7 @@ SETTINGS = {
     "hybrid": {"observation_scaling": "standardise"},
     "continuous": {"actions": box(2), "clip_vloss": True, "squash_mean": True},
     "two choices": {"actions": TANGLED, "owners": TANGLED_OWNERSHIP, "joint_ratio": True},
+    "mixtures": {"actions": TANGLED, "owners": TANGLED_OWNERSHIP, "mixture_components": 3},
     "two masked choices": {"actions": TANGLED, "masked": True, "observation_scaling": "bounds"},
     "images": {"actions": Discrete(3), "observations": Box(0, 1, (10, 10, 4), np.uint8)},
     "an image and a vector": {"observations": MIXED, "masked": True, "observation_scaling": "standardise"},

@@ -83,7 +83,7 @@ def test_parameters_are_scored_as_drawn_and_only_where_the_layout_uses_them(acti
     assert parameters.abs().max() > 1.5  # not clipped
 
     choices = agent.choice_head.split(choice) if agent.choice_head else None
-    mean, log_std = agent.parameter_head.gaussian(agent.torso.actor(state), choices)
+    mean, log_std = (x.squeeze(2) for x in agent.parameter_head.gaussians(agent.torso.actor(state), choices)[:2])
     z, normal = (parameters - mean) / log_std.exp(), Normal(mean, log_std.exp())
     assert (z.mean().item(), z.std().item()) == pytest.approx((0, 1), abs=0.03)
     assert mean.abs().max() < 1 if squash_mean else mean.abs().max() > 1
@@ -102,9 +102,39 @@ def test_a_unit_gaussian_by_hand_and_a_choice_without_parameters():
     assert entropies[1].item() == pytest.approx(1.41894, abs=1e-5)  # the mean of two, one and no dimensions
 
 
+def test_a_mixture_is_drawn_and_scored_as_worked_by_hand():
+    # Gaussians at -0.5 and 0.5, with deviations of sigmoid(0) / 2 and weights of 1/4 and 3/4.
+    agent, state = make_learner(box(1), mixture_components=2, initial_log_std=0.0).agent, torch.zeros(20_000, 4)
+    agent.parameter_head.shared.layer.bias.data[3] = math.log(3)
+    log_prob, (entropy,), _ = agent.score(state[:2], torch.zeros(2, dtype=torch.int64), torch.tensor([[0.5], [0.0]]))
+    assert_close(log_prob.exp()[:, 0], 1.595769 * torch.tensor([0.75 + 0.25 * math.exp(-8), math.exp(-2)]))
+    assert entropy.item() == pytest.approx(1.41894 - math.log(4) + 0.56234, abs=1e-5)
+
+    drawn = agent.explore(state)[1]
+    assert (drawn.mean().item(), drawn.var().item()) == pytest.approx((0.25, 1 / 16 + 3 / 16), abs=0.01)
+    assert agent.act(state[:1])[1].item() == 0.5  # not the mean, which neither Gaussian favours
+
+
+def test_a_mixtures_gaussians_keep_to_their_parts_and_can_reach_the_bounds():
+    head = make_learner(box(1), mixture_components=4, initial_log_std=2.0).agent.parameter_head
+    head.shared.layer.bias.data[:4] = torch.tensor([-99, 99, -99, 99])
+    mean, log_std, _ = head.gaussians(torch.zeros(1, 64), None)
+    assert mean.flatten().tolist() == [-1.125, 0.125, -0.125, 1.125]
+    assert log_std.exp().max() < 1 / 4
+
+
+def test_multiplying_all_rows_gives_what_the_chosen_rows_give():
+    owned = scrambled(make_learner(TANGLED, TANGLED_OWNERSHIP, mixture_components=3).agent).parameter_head.owned
+    inputs = torch.randn(6, 64), torch.tensor([*itertools.product(range(2), range(3))])
+    assert owned.all_rows
+    expected, owned.all_rows = owned(*inputs), False
+    assert_close(owned(*inputs), expected)
+
+
+@pytest.mark.parametrize("components", [1, 3])
 @pytest.mark.parametrize(("choice", "slots"), [(0, [0, 1]), (1, [2]), (2, [])])
-def test_only_the_chosen_actions_weights_get_a_gradient(choice, slots):
-    agent = make_learner().agent
+def test_only_the_chosen_actions_weights_get_a_gradient(choice, slots, components):
+    agent = make_learner(mixture_components=components).agent
     log_prob, entropies, _ = agent.score(torch.ones(1, 4), torch.tensor([choice]), torch.full((1, 2), 0.3))
     (log_prob.sum() + sum(entropies)).backward()
     owned = agent.parameter_head.owned
@@ -116,7 +146,7 @@ def test_parameters_of_a_thousand_choices_take_no_more_products_than_those_of_tw
     def operations(count):
         head = make_learner(Tuple((Discrete(count), Tuple([box(2)] * count)))).agent.parameter_head
         with FlopCounterMode(display=False) as counter:
-            mean, _ = head.gaussian(torch.ones(8, 64), torch.ones(8, 1, dtype=torch.int64))
+            mean, *_ = head.gaussians(torch.ones(8, 64), torch.ones(8, 1, dtype=torch.int64))
         return counter.get_total_flops(), mean.shape
 
     assert operations(1024) == operations(2)
@@ -124,7 +154,7 @@ def test_parameters_of_a_thousand_choices_take_no_more_products_than_those_of_tw
 
 def test_every_choice_can_shift_a_shared_parameter():
     head = scrambled(make_learner(TANGLED).agent).parameter_head
-    mean, _ = head.gaussian(torch.zeros(6, 64), torch.tensor([*itertools.product(range(2), range(3))]))
+    mean, *_ = head.gaussians(torch.zeros(6, 64), torch.tensor([*itertools.product(range(2), range(3))]))
     assert len(mean[:, 0].unique()) == 6
 
 
