@@ -245,9 +245,10 @@ def check_settings(args: Args, task: Task) -> None:
     """Refuse what no single flag's range rules out."""
     if not task.actions.choice_sizes or task.actions.num_parameters == 0:
         missing = "continuous parameters (a Box)" if task.actions.choice_sizes else "discrete choice"
+        script = "dqn" if task.actions.choice_sizes else "ddpg"
         raise UsageError(
             f"HyAR needs actions with both a choice and parameters, but {args.env_id} has no {missing}: its action "
-            f"space is {task.actions.space!s:.200}. Use a task such as Platform-v0, or an algorithm for that space."
+            f"space is {task.actions.space!s:.200}. Use algos/{script}.py or algos/ppo.py."
         )
     if args.target_action_min >= args.target_action_max:
         raise UsageError("--target-action-min must be below --target-action-max, or every target action is the same.")

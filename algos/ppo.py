@@ -254,10 +254,11 @@ class VectorTorso(nn.Module):
         width, self.activation = args.hidden_size, torch.tanh_ if args.activation == "tanh" else torch.relu_
 
         def stacked(fan_in: int) -> tuple[nn.Parameter, nn.Parameter]:
-            weights = [nn.init.orthogonal_(torch.empty(fan_in, width), 2**0.5) for _ in range(2)]
-            return nn.Parameter(torch.stack(weights)), nn.Parameter(torch.zeros(2, 1, width))
+            return nn.Parameter(torch.empty(2, fan_in, width)), nn.Parameter(torch.zeros(2, 1, width))
 
         (self.weight1, self.bias1), (self.weight2, self.bias2) = stacked(inputs), stacked(width)
+        for weight in (*self.weight1.data, *self.weight2.data):
+            nn.init.orthogonal_(weight, 2**0.5)
 
     def actor(self, state: Tensor) -> Tensor:
         x = self.activation(torch.addmm(self.bias1[0], state, self.weight1[0]))

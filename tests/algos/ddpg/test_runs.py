@@ -170,4 +170,4 @@ def test_a_renamed_copy_runs_from_another_folder(tmp_path):
     result = subprocess.run([sys.executable, "my_idea.py", *flags, "--run-dir=run"], cwd=tmp_path, capture_output=True)
     assert result.returncode == 0, result.stderr
     files = {path.name for path in (tmp_path / "run").iterdir()}
-    assert files == {"config.json", "metrics.jsonl", "checkpoint.pt", "summary.json", "curves.png"}
+    assert files == {"config.json", "metrics.jsonl", "episodes.csv", "checkpoint.pt", "summary.json", "curves.png"}

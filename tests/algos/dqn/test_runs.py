@@ -125,4 +125,4 @@ def test_a_renamed_copy_runs_from_another_folder(tmp_path):
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith("dqn on CartPole-v1")
     files = {path.name for path in (tmp_path / "run").iterdir()}
-    assert files == {"config.json", "metrics.jsonl", "checkpoint.pt", "summary.json", "curves.png"}
+    assert files == {"config.json", "metrics.jsonl", "episodes.csv", "checkpoint.pt", "summary.json", "curves.png"}

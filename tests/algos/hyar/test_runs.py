@@ -140,8 +140,8 @@ def test_a_resumed_run_goes_on_without_another_warm_up(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env_id": "CartPole-v1"}, "CartPole-v1 has no continuous parameters"),
-        ({"env_id": "Pendulum-v1"}, "Pendulum-v1 has no discrete choice"),
+        ({"env_id": "CartPole-v1"}, "CartPole-v1 has no continuous parameters.* algos/dqn.py"),
+        ({"env_id": "Pendulum-v1"}, "Pendulum-v1 has no discrete choice.* algos/ddpg.py"),
         ({"target_action_max": -1.0}, "--target-action-min must be below --target-action-max"),
         ({"reward_min": 1.0, "reward_max": 0.0}, "--reward-min must be below --reward-max"),
         ({"buffer_size": 8}, "Raise --buffer-size"),
@@ -162,7 +162,8 @@ def test_a_renamed_copy_runs_from_another_folder(tmp_path):
     assert first.returncode == 0, first.stderr
     assert "preset default" in first.stdout.splitlines()[0]
     files = {path.name for path in (tmp_path / "run").iterdir()}
-    assert files == {"config.json", "metrics.jsonl", "checkpoint.pt", "summary.json", "curves.png"}
+    pictures = {"curves.png", "embedding.png"}
+    assert files == {"config.json", "metrics.jsonl", "episodes.csv", "checkpoint.pt", "summary.json", *pictures}
     assert second.returncode == 2
     assert "already holds a run" in second.stderr
     assert "Traceback" not in second.stderr

@@ -115,7 +115,7 @@ def test_absurd_sizes_are_refused_before_anything_is_written(name, monkeypatch):
     batches = {key: 2**18 for key, hint in hints.items() if hint == BatchSize}
     cases = [({key: 10**15}, "at most") for key in whole]
     cases += [({key: 10**11}, "GiB") for key in whole if key.endswith("buffer_size")]
-    cases += [(widths, "GiB"), (widths | batches, "GiB")]
+    cases += [(changes, "GiB|would hold .* numbers") for changes in (widths, widths | batches)]
     for changes, message in cases:
         with pytest.raises(UsageError, match=message):
             script(name).train(dataclasses.replace(args, **changes))

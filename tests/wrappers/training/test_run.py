@@ -72,7 +72,7 @@ def test_the_run_folder(curves, clock, capsys):
     assert row.pop("losses/loss") > 0
     assert row == {
         **{"global_step": 20, "seconds": 10, "charts/SPS": 2, "charts/episodes": 6, "charts/updates": 10},
-        **{"charts/episodic_return": 6, "charts/episodic_length": 3, "eval/return": 6},
+        **{"charts/episodic_return": 6, "charts/episodic_length": 3, "eval/return": 6, "eval/seconds": 100},
         "charts/learning_rate": pytest.approx(0.2 * (1 - 18 / 40)),
     }
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["format_version"] == 1
