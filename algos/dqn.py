@@ -65,8 +65,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "exploration_fraction": 0.04, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 500.0,
         },
         "Acrobot-v1": {
-            "total_timesteps": 200_000, "hold_probability": 0.8, "end_e": 0.02, "exploration_fraction": 0.15,
-            "eval_frequency": 40_000, "validation_episodes": 16,
+            "total_timesteps": 400_000, "num_envs": 32, "hidden_layers": 3, "learning_rate": 4e-3, "n_step": 6,
+            "target_network_frequency": 250, "train_frequency": 16, "end_e": 0.02, "exploration_fraction": 0.1,
+            "hold_probability": 0.8, "eval_frequency": 80_000, "validation_episodes": 16,
         },
         "ALE/*": ATARI | {  # CleanRL's schedule
             "total_timesteps": 10_000_000, "num_envs": 8, "learning_rate": 1e-4, "learning_starts": 80_000,
