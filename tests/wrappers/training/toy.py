@@ -161,14 +161,17 @@ class OldReset(Counter):
 
 
 class Fatal(Counter):
-    """Ends its own process at the second step of an episode."""
+    """Ends its own process at the second step of an episode, if its seed is odd.
+
+    So one of two copies dies. Two crashes at once would interleave their tracebacks.
+    """
 
     def __init__(self, how):
         super().__init__()
         self.how = how
 
     def step(self, action):
-        if self.count[0] == 1:
+        if self.count[0] == 1 and self.np_random_seed % 2:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             if self.how == "crash":
                 ctypes.string_at(0)
