@@ -1,8 +1,9 @@
 """Train DQN, and then IQN offline on all the transitions that it met. It takes the flags of algos/iqn.py.
 
-    python benchmark/offline.py --env-id CartPole-v1 --total-timesteps 10000 --n-step 3 --target-network-frequency 50
+    python benchmark/offline.py --env-id CartPole-v1 --total-timesteps 10000 --stop-return None
 
-The teacher has the same seed and its default preset, but runs for a fixed number of steps.
+The teacher has the same seed and its default preset, but runs for a fixed number of steps. The flags behind the
+reported score are in benchmark/suites/iqn_offline.toml.
 """
 
 import tempfile
