@@ -10,8 +10,8 @@ ICLR 2022, https://arxiv.org/abs/2109.05490
     python algos/hyar.py --env-id Platform-v0
 
 `--preset paper` is the published method. The other presets are built for time to score, and add ideas of their own:
-the critic ranks the nearest rows, each copy of the environment explores by a different amount, and warm-up data stays
-in the VAE's batches. docs/hyar.md lists every departure.
+the critic ranks the nearest rows or searches the whole latent space, each copy of the environment explores by a
+different amount, and warm-up data stays in the VAE's batches. docs/hyar.md lists every departure.
 """
 
 import copy
@@ -76,8 +76,12 @@ PAPER_GOAL = {
     "vae_buffer_size": 2_000_000,
 }
 GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-    "total_timesteps": 900_000, "num_envs": 256, "train_frequency": 128, "reward_min": 0.0, "n_step": 3,
-    "pretrain_steps": 30_000, "noise_decay_share": 0.2, "buffer_size": 300_000,
+    "total_timesteps": 600_000, "num_envs": 256, "train_frequency": 64, "buffer_size": 60_000,
+    "reward_min": 0.0, "value_max": 50.0, "learning_rate": 5e-3, "tau": 0.2, "policy_noise": 0.02,
+    "candidate_rows": 1, "search_actions": 24, "latent_waves": 3, "relabel_noise": 0.02,
+    "exploration_noise_start": 0.3, "exploration_noise": 0.05, "noise_decay_share": 0.2, "random_action_share": 0.03,
+    "latent_dim": 2, "reconstruction_weight": 4.0, "kl_weight": 0.01, "latent_select_range": 99.5,
+    "pretrain_steps": 30_000, "pretrain_updates": 1000, "vae_updates": 0,
     "eval_frequency": 60_000, "validation_episodes": 200, "eval_episodes": 1000,
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
@@ -113,6 +117,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 }
 # fmt: on
 
+SEARCH_POINTS = 256
+
 
 @dataclass(kw_only=True)
 class Args(RunArgs):
@@ -129,6 +135,8 @@ class Args(RunArgs):
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
     """clip training rewards from above"""
+    value_max: Positive | None = None
+    """the highest possible return; the critics then predict a share of it through a sigmoid. Needs --reward-min 0"""
 
     # TD3. Six settings of nnabla-rl's HyAR have no flag, as they concern recurrent models, which it does not support:
     # actor_unroll_steps, actor_burn_in_steps, actor_reset_rnn_on_terminal, critic_unroll_steps, critic_burn_in_steps
@@ -173,6 +181,10 @@ class Args(RunArgs):
     """limit of the actor's gradient norm"""
     candidate_rows: Annotated[int, Range(1, 1024)] = 3
     """nearest rows among which the critic picks; 1 takes the nearest, as the paper does"""
+    search_actions: Annotated[int, Range(0, SEARCH_POINTS)] = 0
+    """latent actions, spread over the whole space, that the critic weighs against the actor's; evaluation takes 256"""
+    latent_waves: Annotated[int, Range(0, 8)] = 0
+    """octaves of sines and cosines of u that the critics also read, so that they can see narrow peaks"""
 
     exploration_noise_start: NonNegative = 1.0
     """deviation of the noise on the latent action just after warm-up"""
@@ -186,6 +198,8 @@ class Args(RunArgs):
     """scale the noise from 0 in the first copy of the environment to 3 in the last"""
     random_action_share: Share = 0.1
     """share of exploring steps that take a uniform latent action"""
+    search_temperature: NonNegative = 3.0
+    """an exploring search draws from the softmax of the critic's outputs, at this times the noise's deviation"""
 
     embed_dim: Width | None = None
     """size of a choice's embedding e; None for log2 of the number of choices, and at least 3"""
@@ -254,6 +268,8 @@ def check_settings(args: Args, task: Task) -> None:
         raise UsageError("--target-action-min must be below --target-action-max, or every target action is the same.")
     if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
         raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
+    if args.value_max and (args.reward_min is None or args.reward_min < 0):
+        raise UsageError("--value-max cannot represent negative returns. Give --reward-min 0, or --value-max None.")
     if args.buffer_size < args.batch_size:
         raise UsageError("The replay could never fill a batch. Raise --buffer-size to at least --batch-size.")
 
@@ -300,8 +316,10 @@ class Representation(nn.Module):
 class TwinCritics(nn.Module):
     """Two Q-networks with stacked weights, so that each layer of both is one batched product."""
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, inputs: int, width: int, latent_dim: int = 0, waves: int = 0) -> None:
         super().__init__()
+        self.latent_dim, self.frequencies = latent_dim, nn.Buffer(math.pi * 2 ** torch.arange(waves), persistent=False)
+        inputs += 2 * latent_dim * waves
 
         def stacked(fan_in: int, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(2, *shape).uniform_(-1, 1) / fan_in**0.5)  # as nn.Linear starts
@@ -310,17 +328,33 @@ class TwinCritics(nn.Module):
         self.weight2, self.bias2 = stacked(width, width, width), stacked(width, 1, width)
         self.weight3, self.bias3 = stacked(width, width, 1), stacked(width, 1, 1)
 
+    def with_waves(self, action: Tensor) -> Tensor:
+        """The action, then any Fourier features of its u (Tancik et al., arXiv 2006.10739)."""
+        if not len(self.frequencies):
+            return action
+        angles = (action[:, -self.latent_dim :, None] * self.frequencies).flatten(1)
+        return torch.cat([action, angles.sin(), angles.cos()], dim=1)
+
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Both networks' values, [2, B]."""
-        x = torch.cat([state, action], dim=1).expand(2, -1, -1)
+        x = torch.cat([state, self.with_waves(action)], dim=1).expand(2, -1, -1)
         x = torch.baddbmm(self.bias1, x, self.weight1).relu_()
         x = torch.baddbmm(self.bias2, x, self.weight2).relu_()
         return torch.baddbmm(self.bias3, x, self.weight3).squeeze(2)
 
     def first(self, state: Tensor, action: Tensor) -> Tensor:
         """The first network's values, [B]."""
-        x = torch.addmm(self.bias1[0], torch.cat([state, action], dim=1), self.weight1[0]).relu_()
-        x = torch.addmm(self.bias2[0], x, self.weight2[0]).relu_()
+        x = torch.cat([state, self.with_waves(action)], dim=1)
+        return self.finish_first(torch.addmm(self.bias1[0], x, self.weight1[0]))
+
+    def first_of_each(self, state: Tensor, actions: Tensor) -> Tensor:
+        """The first network's values of the same C actions in every state, [B, C]."""
+        for_state, for_action = self.weight1[0].tensor_split([state.shape[1]])
+        x = torch.addmm(self.bias1[0], state, for_state)[:, None] + self.with_waves(actions) @ for_action
+        return self.finish_first(x.flatten(0, 1)).view(len(state), -1)
+
+    def finish_first(self, x: Tensor) -> Tensor:
+        x = torch.addmm(self.bias2[0], x.relu_(), self.weight2[0]).relu_()
         return torch.addmm(self.bias3[0], x, self.weight3[0]).squeeze(1)
 
 
@@ -329,13 +363,13 @@ class Agent(nn.Module):
 
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
-        self.task, self.candidate_rows = task, min(args.candidate_rows, task.actions.num_choices)
+        self.task, self.args, self.candidate_rows = task, args, min(args.candidate_rows, task.actions.num_choices)
         states, width = task.observation_size, args.hidden_size
         self.embed_dim = args.embed_dim or max(math.ceil(math.log2(task.actions.num_choices)), 3)
         latent_dim = args.latent_dim or task.actions.num_parameters + 1
         self.action_size = self.embed_dim + latent_dim
         # Under ranking or masks, e alone does not say which choice is made. The critics are then asked about its row.
-        self.acts_by_row = self.candidate_rows > 1 or task.masked
+        self.acts_by_row = self.candidate_rows > 1 or args.search_actions > 0 or task.masked
         self.used_slots = nn.Buffer(torch.tensor(task.actions.slots >= 0, dtype=torch.float32), persistent=False)
 
         self.scale = Scaler(states)
@@ -349,7 +383,10 @@ class Agent(nn.Module):
             *(nn.Linear(states, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()),
             *(nn.Linear(width, self.action_size), nn.Tanh()),
         )
-        self.critics = TwinCritics(states + self.action_size, width)
+        self.critics = TwinCritics(states + self.action_size, width, latent_dim, args.latent_waves)
+        if args.search_actions:  # u takes Sobol's first dimensions, which are the most even
+            points = torch.quasirandom.SobolEngine(self.action_size).draw(SEARCH_POINTS).roll(self.embed_dim, dims=1)
+            self.points = nn.Buffer(2 * points - 1, persistent=False)
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
         return action[:, : self.embed_dim], action[:, self.embed_dim :]
@@ -372,6 +409,37 @@ class Agent(nn.Module):
     def chosen_row(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
         return self.representation.rows().index_select(0, self.choose(state, action, allowed, critics))
 
+    def shifted_points(self) -> Tensor:
+        """`search_actions` evenly spread latent actions, all moved by one random step that wraps round."""
+        points = self.points[: self.args.search_actions]
+        return (points + 2 * torch.rand_like(points[0])) % 2 - 1
+
+    def search(
+        self,
+        state: Tensor,
+        action: Tensor,
+        allowed: Tensor | None,
+        critics: TwinCritics,
+        points: Tensor,
+        temperature: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The choice and latent action that the critic likes best, of the actor's and `points`, each moved to its row.
+
+        The actor only climbs the hill that it stands on, and this finds the others. With a `temperature` [B, 1],
+        the pick is drawn from the softmax of the values.
+        """
+        rows, (e, u) = self.representation.rows(), self.split(points)
+        own_choice, choices = self.choose(state, action, allowed, critics), nearest_rows(e, rows, None, 1)[1].squeeze(1)
+        own, others = torch.cat([rows[own_choice], self.split(action)[1]], dim=1), torch.cat([rows[choices], u], dim=1)
+        values = critics.first_of_each(state, others)
+        if allowed is not None:
+            values = torch.where(allowed[:, choices], values, -torch.inf)
+        values = torch.cat([critics.first(state, own)[:, None], values], dim=1)
+        if temperature is not None:  # Gumbel noise
+            values -= temperature * torch.rand_like(values).clamp_(min=1e-30).log_().neg_().log_()
+        best = values.argmax(dim=1) - 1  # -1 for the actor's
+        return torch.where(best < 0, own_choice, choices[best]), torch.where(best[:, None] < 0, own, others[best])
+
     def parameters_for(self, state: Tensor, choice: Tensor, action: Tensor) -> Tensor:
         """Decode u. The slots that the choice does not use are 0, so that the VAE never has to model them."""
         vae, z = self.representation, self.stretch(self.split(action)[1])
@@ -380,9 +448,12 @@ class Agent(nn.Module):
     @torch.no_grad()
     def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         """Choices and parameters without exploration."""
-        state = self.scale(observation)
+        state, allowed = self.scale(observation), self.task.allowed(observation)
         action = self.actor(state)
-        choice = self.choose(state, action, self.task.allowed(observation), self.critics)
+        if self.args.search_actions:
+            choice, action = self.search(state, action, allowed, self.critics, self.points)
+        else:
+            choice = self.choose(state, action, allowed, self.critics)
         return choice, self.parameters_for(state, choice, action)
 
     @torch.no_grad()
@@ -390,8 +461,12 @@ class Agent(nn.Module):
         """Choices, parameters and the latent actions behind them, with noise of deviation `noise` [B, 1]."""
         state, allowed = self.scale(observation), self.task.allowed(observation)
         action = self.actor(state)
+        if self.args.search_actions:  # before the noise, which a search would undo
+            temperature = self.args.search_temperature * noise
+            choice, action = self.search(state, action, allowed, self.critics, self.shifted_points(), temperature)
         action = (action + noise * torch.randn_like(action)).clamp(-1, 1)
-        choice = self.choose(state, action, allowed, self.critics)
+        if not self.args.search_actions:
+            choice = self.choose(state, action, allowed, self.critics)
         if random_share:
             at_random = torch.rand_like(noise) < random_share
             action = torch.where(at_random, 2 * torch.rand_like(action) - 1, action)
@@ -550,14 +625,16 @@ class Learner(nn.Module):
         else:
             stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
         e = torch.where(stale_e, add_clipped_noise(row, args.relabel_noise, 0.5).clamp(-1, 1), e)
+        shares = {"charts/relabelled_e": stale_e.float().mean()}
+        if not args.vae_updates:  # a frozen decoder keeps every code's meaning
+            return torch.cat([e, u], dim=1), shares
 
         z = u if args.relabel_raw_latent else agent.stretch(u)
         error = (vae.dynamics_head(vae.decode(condition, z)) - change).square().mean(dim=1, keepdim=True)
         stale_u = error >= args.relabel_threshold * self.dynamics_error
         z, _, _ = vae.encode(condition, batch.parameters)
         u = torch.where(stale_u, ((z - agent.latent_middle) / agent.latent_half).clamp(-1, 1), u)
-        shares = {"charts/relabelled_e": stale_e.float().mean(), "charts/relabelled_u": stale_u.float().mean()}
-        return torch.cat([e, u], dim=1), shares
+        return torch.cat([e, u], dim=1), shares | {"charts/relabelled_u": stale_u.float().mean()}
 
     @torch.no_grad()
     def target(self, sequence: list[Batch]) -> Tensor:
@@ -567,8 +644,13 @@ class Learner(nn.Module):
         state, allowed = agent.scale(observation), agent.task.allowed(observation)
         action = add_clipped_noise(self.actor_target(state), args.policy_noise, args.noise_clip)
         action = action.clamp(args.target_action_min, args.target_action_max)
-        if agent.acts_by_row:
+        if args.search_actions:
+            _, action = agent.search(state, action, allowed, self.critics_target, agent.shifted_points())
+        elif agent.acts_by_row:
             action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
+        if args.value_max:
+            share = self.critics_target(state, action).amin(dim=0).sigmoid()
+            return (reward / args.value_max + discount * share).clamp(max=1)
         return self.reward_scale * reward + discount * self.critics_target(state, action).amin(dim=0)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
@@ -577,7 +659,8 @@ class Learner(nn.Module):
         state = self.agent.scale(sequence[0].observation)
         action, metrics = self.relabel(sequence[0])
         values = self.agent.critics(state, action)
-        loss = 2 * F.mse_loss(values, self.target(sequence).expand_as(values))  # the sum of the two critics' errors
+        error = F.binary_cross_entropy_with_logits if self.args.value_max else F.mse_loss
+        loss = 2 * error(values, self.target(sequence).expand_as(values))  # the sum of the two critics' errors
         self.critic_optimiser.zero_grad()
         loss.backward()
         self.critic_optimiser.step()

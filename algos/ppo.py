@@ -85,8 +85,8 @@ HYBRID = {  # the benchmark tasks step in compiled batches, so many copies cost 
 }
 GOAL = HYBRID | {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
     "total_timesteps": 2_000_000, "reward_min": 0.0, "num_envs": 1024, "hidden_size": 128, "learning_rate": 2e-3,
-    "gamma": 0.999, "gae_lambda": 0.8, "norm_adv": False,
-    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.02, "parameter_ent_coef": 0.02,
+    "num_minibatches": 8, "update_epochs": 2, "gamma": 0.999, "gae_lambda": 0.8, "norm_adv": False,
+    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.035, "parameter_ent_coef": 0.035,
 }
 CLASSIC = {
     "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,
@@ -101,10 +101,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "Goal-v0": GOAL,
         "HardGoal-v0": GOAL,
         "CatchPoint-v0": HYBRID | {
-            "total_timesteps": 1_500_000, "gamma": 0.97, "mixture_components": 8, "initial_log_std": 0.0,
-            "parameter_ent_coef": 0.01,
+            "total_timesteps": 2_000_000, "num_minibatches": 8, "update_epochs": 2,
+            "mixture_components": 8, "initial_log_std": 0.0, "parameter_ent_coef": 0.01,
         },
         "HardMove-v0": HYBRID | {"total_timesteps": 1_000_000, "gamma": 0.95, "ent_coef": 0.03},
+        'HardMove-v0 {"n_actuators": 10}': {"total_timesteps": 1_200_000, "num_minibatches": 8, "update_epochs": 2},
         "CartPole-v1": {"eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0},
         "InvertedPendulum-v5": {
             "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,

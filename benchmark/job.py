@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from benchmark.catalogue import ROOT, Suite
 
@@ -63,7 +64,8 @@ class Job:
             result["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 2)
         result["peak_megabytes"] = round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
         result["validation_seconds"] = round(sum(row.get("eval/seconds", 0) for row in evaluations(run)), 3)
-        result |= {"launch": self.launch, "machine": platform.machine(), "curve": read_curve(run)}
+        result["processor"] = torch.cpu.get_capabilities()["cpu_name"]
+        result |= {"launch": self.launch, "curve": read_curve(run)}
         draft = self.folder / "result.draft"
         draft.write_text(json.dumps(result), encoding="utf-8")
         draft.replace(self.folder / "result.json")

@@ -9,6 +9,7 @@ import math
 import re
 import sys
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,7 @@ Results = dict[str, Result]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "benchmarks.md"]
 TITLES = [task.replace("-", " ").title() for task in HYBRID_TASKS]
 HEADLINE_SCRIPTS = ("hyar", "ppo", "sb3_ppo", "sb3_sac")
+PUBLISHED = tomllib.loads((ROOT / "benchmark" / "published.toml").read_text(encoding="utf-8"))
 
 
 @dataclass
@@ -46,22 +48,28 @@ def number(score: float) -> str:
     return (f"{score:.3f}" if abs(score) < 10 else f"{score:.1f}").replace("-", "−")
 
 
+def short(steps: float) -> str:
+    return f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps / 1e3:.3g}k"
+
+
 def cost(result: Result) -> tuple[str, str]:
     """Mean steps, and the mean CPU time of the whole command. A resumed run has no such time."""
     steps, seconds = result.values("global_step").mean(), result.values("cpu_seconds").mean()
-    return (
-        f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps / 1e3:.3g}k",
-        "resumed" if math.isnan(seconds) else f"{seconds:.0f} s",
-    )
+    return short(steps), "resumed" if math.isnan(seconds) else f"{seconds:.0f} s"
 
 
-def cell(result: Result | None) -> str:
+def mean_score(result: Result) -> str:
+    return number(result.scores.mean()) + "†" * (result.settings.get("reward_min") is not None)
+
+
+def cell(result: Result | None, usual_processor: str) -> str:
     if result is None:
         return "not run"
     if result.failed:
         return f"{result.failed} of {len(result.runs)} failed"
-    clipped = "†" * (result.settings.get("reward_min") is not None)
-    return f"**{number(result.scores.mean())}**{clipped}<br>{', '.join(cost(result))}"
+    steps, seconds = cost(result)
+    seconds = seconds if result.processor == usual_processor else f"*{seconds}*"
+    return f"<b>{mean_score(result)}</b><br>{steps}, {seconds}"
 
 
 def hybrid_results(results: Results) -> dict[str, list[Result | None]]:
@@ -70,11 +78,15 @@ def hybrid_results(results: Results) -> dict[str, list[Result | None]]:
 
 
 def headline(results: Results) -> str:
-    rows = [[label(script), *map(cell, row)] for script, row in hybrid_results(results).items()]
-    for source, entry in tomllib.loads((ROOT / "benchmark" / "published.toml").read_text(encoding="utf-8")).items():
+    ours = hybrid_results(results)
+    counts = Counter(result.processor for row in ours.values() for result in row if result and not result.failed)
+    usual, *others = [name for name, _ in counts.most_common()] or [""]
+    rows = [[label(script), *(cell(result, usual) for result in row)] for script, row in ours.items()]
+    for source, entry in PUBLISHED.items():
         scores = ["" if math.isnan(score) else f"{score:g}" for score in entry["scores"]]
         rows.append([source + " ‡" * entry.get("second_hand", False), *scores])
-    return table(["", *TITLES], rows)
+    italics = f" Times in italics: {', '.join(others)}." if others else ""
+    return f"{table(['', *TITLES], rows)}\n\nProcessor: {usual}.{italics}"
 
 
 def interval(*scores_by_task: np.ndarray) -> str:
@@ -90,19 +102,44 @@ def overall(results: Results) -> str:
     return table(["", "Interquartile mean over the eight tasks (95% interval)"], rows)
 
 
+def budgets(results: Results) -> str:
+    """HyAR on the tasks where all its runs kept within the paper's steps: by default, or else in a -budget suite."""
+    rows, paper = [], PUBLISHED["HyAR-TD3 (Li et al., 2022, Table 2)"]
+    for task, title, score, budget in zip(HYBRID_TASKS, TITLES, paper["scores"], paper["steps"], strict=True):
+        ours = results.get(f"hyar-{task}-budget") or results.get(f"hyar-{task}")
+        if ours and (most := ours.values("global_step").max()) <= budget:
+            rows.append([title, f"`{ours.suite.name}`", mean_score(ours), short(most), f"{score:g}", short(budget)])
+    return table(["", "Suite", "`hyar.py`", "Its longest run", "The paper", "Its steps"], rows)
+
+
+def listed(scores: np.ndarray) -> str:
+    return ", ".join("failed" if math.isnan(score) else number(score) for score in scores)
+
+
+def ablations(results: Results) -> str:
+    """A suite named X-without-Y beside the same seeds of X."""
+    rows = []
+    for name, without in results.items():
+        whole_name, _, part = name.partition("-without-")
+        if part and (whole := results.get(whole_name)):
+            rows.append([f"`{whole_name}`", part, listed(whole.scores[: len(without.runs)]), listed(without.scores)])
+    return table(["Suite", "Part", "With it, by seed", "Without it"], rows)
+
+
 def every_seed(results: Results) -> str:
     rows = []
     for name, result in results.items():
         if result.suite.task.endswith("-race"):
             continue
-        seeds = ", ".join("failed" if math.isnan(score) else number(score) for score in result.scores)
+        seeds = listed(result.scores)
         if result.failed:
-            rows.append([f"`{name}`", seeds, *[""] * 5])
+            rows.append([f"`{name}`", seeds, *[""] * 6])
             continue
         spread = interval(result.scores) if len(result.runs) >= 4 else ""
-        mean = number(result.scores.mean()) + "†" * (result.settings.get("reward_min") is not None)
-        rows.append([f"`{name}`", seeds, mean, spread, f"{result.runs[0]['eval_episodes']:,}", *cost(result)])
-    return table(["Suite", "Seeds from 1", "Mean", "Interquartile mean", "Episodes", "Steps", "CPU time"], rows)
+        episodes = f"{result.runs[0]['eval_episodes']:,}"
+        rows.append([f"`{name}`", seeds, mean_score(result), spread, episodes, *cost(result), result.processor])
+    header = ["Suite", "Seeds from 1", "Mean", "Interquartile mean", "Episodes", "Steps", "CPU time", "Processor"]
+    return table(header, rows)
 
 
 def races(results: Results) -> str:
@@ -126,7 +163,7 @@ def races(results: Results) -> str:
     return table(["", "Our seconds, by seed", "Stable-Baselines3's", "Ratio of medians"], rows)
 
 
-TABLES = {"headline": headline, "overall": overall, "seeds": every_seed, "races": races}
+TABLES = {table.__name__: table for table in (headline, overall, budgets, ablations, races, every_seed)}
 
 
 def filled(page: str, results: Results) -> str:

@@ -30,6 +30,11 @@ class Result:
     def failed(self) -> int:
         return sum("error" in run for run in self.runs)
 
+    @property
+    def processor(self) -> str:
+        """On a cluster, a suite's runs may have had several."""
+        return " and ".join(sorted({run["processor"] for run in self.runs if "processor" in run}))
+
     def values(self, name: str) -> np.ndarray:
         """One for each run, and NaN where a run lacks it, so that no mean leaves a failure out."""
         return np.array([run.get(name, math.nan) for run in self.runs], dtype=float)

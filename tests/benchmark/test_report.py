@@ -10,7 +10,8 @@ from wrappers import UsageError
 
 
 def result(name, runs, **settings):
-    usual = {"global_step": 2e6, "cpu_seconds": 60, "eval_return": 30, "eval_episodes": 2000, "launch": "first"}
+    usual = {"global_step": 2e6, "cpu_seconds": 60, "eval_return": 30, "eval_episodes": 2000}
+    usual |= {"launch": "first", "processor": "Fast"}
     suite = Suite(*name.split("-", 1), "", range(1, len(runs) + 1))
     return {name: Result(suite, settings, [run if "error" in run else usual | run for run in runs])}
 
@@ -27,9 +28,17 @@ def test_runs_are_resampled_within_their_own_task():
 
 def test_a_cell_has_the_score_its_cost_and_any_clipping():
     results = result("ppo-goal", [{"eval_success": 0.8}, {"eval_success": 0.9}], reward_min=0.0)
-    assert "| `ppo.py` | not run | **0.850**†<br>2.0M, 60 s | not run |" in report.headline(results)
-    assert "| `ppo-goal` | 0.800, 0.900 | 0.850† |  | 2,000 | 2.0M | 60 s |" in report.every_seed(results)
+    assert "| `ppo.py` | not run | <b>0.850†</b><br>2.0M, 60 s | not run |" in report.headline(results)
+    assert "| `ppo-goal` | 0.800, 0.900 | 0.850† |  | 2,000 | 2.0M | 60 s | Fast |" in report.every_seed(results)
     assert "incomplete" in report.overall(results)
+
+
+def test_a_time_from_another_processor_is_marked():
+    results = result("ppo-goal", [{"eval_success": 0.8}]) | result("ppo-hard-goal", [{"eval_success": 0.7}])
+    assert report.headline(results).endswith("\n\nProcessor: Fast.")
+    results |= result("ppo-platform", [{"cpu_seconds": 200, "processor": "Slow"}])
+    assert "2.0M, *200 s* | <b>0.800</b><br>2.0M, 60 s |" in report.headline(results)
+    assert report.headline(results).endswith("\n\nProcessor: Fast. Times in italics: Slow.")
 
 
 def test_a_failed_run_leaves_no_mean():
@@ -46,6 +55,24 @@ def test_a_race_compares_medians_within_one_launch_and_counts_who_never_arrives(
     results = result("ppo-platform-race", runs(1, 2, 3), total_timesteps=99)
     results |= result("sb3_ppo-platform-race", runs(10, 20, 99, launch=launch), total_timesteps=99)
     assert f"| 1.0, 2.0, 3.0 | 10.0, 20.0, never | {ratio} |" in report.races(results)
+
+
+def test_only_runs_within_the_papers_steps_count_at_its_budget():
+    def runs(*steps):
+        return [{"global_step": each, "eval_success": 0.5} for each in steps]
+
+    results = result("hyar-goal", runs(6e5)) | result("hyar-goal-budget", runs(2e5, 3e5))
+    results |= result("hyar-hard-goal", runs(1e5, 4e5)) | result("hyar-move-8", runs(5e5))
+    assert report.budgets(results).splitlines()[2:] == [
+        "| Goal | `hyar-goal-budget` | 0.500 | 300k | 0.78 | 300k |",
+        "| Move 8 | `hyar-move-8` | 0.500 | 500k | 0.89 | 1.0M |",
+    ]
+
+
+def test_an_ablation_stands_beside_the_same_seeds_of_its_suite():
+    results = result("hyar-goal", [{"eval_success": score} for score in (0.9, 0.8, 0.7)])
+    results |= result("hyar-goal-without-waves", [{"eval_success": 0.5}, {"error": "it broke"}])
+    assert report.ablations(results).splitlines()[2:] == ["| `hyar-goal` | waves | 0.900, 0.800 | 0.500, failed |"]
 
 
 def test_a_result_of_other_flags_is_refused(tmp_path):

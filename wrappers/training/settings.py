@@ -15,7 +15,7 @@ from wrappers.errors import UsageError
 from wrappers.training.folder import read_config
 from wrappers.training.ranges import Count, Finite, NonNegative, PositiveCount, Range, flag
 
-# Preset name -> env id, or a pattern such as "ALE/*" or "*" -> settings.
+# Preset -> env id, a pattern such as "ALE/*", or an id and arguments: 'HardMove-v0 {"n_actuators": 10}' -> settings.
 Presets = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 _JsonObject = Annotated[
@@ -140,12 +140,18 @@ class RunArgs:
 
 
 def preset_settings(args: RunArgs) -> dict[str, Any]:
-    """What the preset sets for the environment. A longer pattern wins over a shorter, and the id over all."""
+    """What the preset sets. From weakest to strongest: short patterns, long ones, the id, the id with arguments."""
     if args.preset not in args.presets:
         raise UsageError(f"There is no preset {args.preset!r}. Choose from: {', '.join(args.presets)}.")
     by_env, env_id = args.presets[args.preset], args.env_id.removeprefix("wrappers:")
     patterns = sorted((pattern for pattern in by_env if fnmatch.fnmatchcase(env_id, pattern)), key=len)
-    return {name: value for key in [*patterns, env_id] for name, value in by_env.get(key, {}).items()}
+    with_arguments = [
+        key
+        for key in by_env
+        if key.startswith(f"{env_id} {{") and json.loads(key.removeprefix(env_id)).items() <= args.env_kwargs.items()
+    ]
+    keys = [*patterns, env_id, *with_arguments]
+    return {name: value for key in keys for name, value in by_env.get(key, {}).items()}
 
 
 def _saved_settings(args: RunArgs, folder: str, given: set[str]) -> dict[str, Any]:

@@ -35,6 +35,11 @@ def test_it_answers_a_cue(layout, observation, tmp_path):
     assert learned_return(tmp_path, "Cue-v0", env_kwargs, total_timesteps=steps) > 0.85
 
 
+def test_it_learns_by_search_with_a_frozen_representation_under_a_mask(tmp_path):
+    settings = {"search_actions": 16, "latent_waves": 2, "value_max": 3.0, "reward_min": 0.0, "vae_updates": 0}
+    assert learned_return(tmp_path, "Market-v0", **settings) > 2.55  # of 3
+
+
 def test_a_rare_huge_penalty_does_not_drown_the_other_rewards(tmp_path):
     assert learned_return(tmp_path, "Cliff-v0", total_timesteps=16_000) > 0.85
 

@@ -62,7 +62,7 @@ def test_the_paper_preset_is_the_published_method():
         **{"gradient_steps": 1, "num_envs": 1, "candidate_rows": 1, "random_action_share": 0, "vae_warm_up_share": 0},
         **dict.fromkeys(("anneal_lr", "scale_rewards", "linear_dynamics", "relabel_raw_latent"), False),
         **dict.fromkeys(("stop_return", "reward_min", "reward_max", "pretrain_learning_rate")),
-        "invert_gradients": True,
+        **{"invert_gradients": True, "search_actions": 0, "latent_waves": 0, "value_max": None},
     }
     args = parse_args(Args, ["--env-id", "Goal-v0", "--preset", "paper"])
     assert {name: getattr(args, name) for name in published} == published
@@ -144,6 +144,8 @@ def test_a_resumed_run_goes_on_without_another_warm_up(tmp_path):
         ({"env_id": "Pendulum-v1"}, "Pendulum-v1 has no discrete choice.* algos/ddpg.py"),
         ({"target_action_max": -1.0}, "--target-action-min must be below --target-action-max"),
         ({"reward_min": 1.0, "reward_max": 0.0}, "--reward-min must be below --reward-max"),
+        ({"value_max": 1.0}, "cannot represent negative returns. Give --reward-min 0"),
+        ({"value_max": 1.0, "reward_min": -1.0}, "cannot represent negative returns"),
         ({"buffer_size": 8}, "Raise --buffer-size"),
         ({"buffer_size": 10**11}, "GiB"),
         ({"latent_select_range": 101.0}, "--latent-select-range must be above 0 and at most 100"),

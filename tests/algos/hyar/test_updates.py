@@ -9,7 +9,7 @@ from torch import nn, tensor
 from torch.testing import assert_close
 
 from algos.hyar import TwinCritics
-from tests.algos.hyar.support import READINGS, make_learner
+from tests.algos.hyar.support import READINGS, make_learner, transition
 from wrappers.training import Step
 
 
@@ -22,6 +22,9 @@ class Critics(nn.Module):
 
     def forward(self, state, action):
         return torch.stack([self.first(state, action), self.first(state, action) + self.gap])
+
+    def first_of_each(self, state, actions):
+        return torch.stack([self.first(state, action.expand(len(state), -1)) for action in actions], dim=1)
 
 
 def output_constant(linear, values):
@@ -219,3 +222,85 @@ def test_targets_use_rewards_scaled_by_all_seen_so_far():
         learner.observe(Step(zeros, None, None, np.array(rewards), zeros, ended, ended, None))
     (batch,) = learner.replay.sample_sequence(8, 1)
     assert_close(learner.target([batch]), batch.reward / 5)
+
+
+def test_waves_are_octaves_of_u_alone():
+    features = TwinCritics(2, 8, latent_dim=1, waves=2).with_waves(tensor([[0.9, 0.5]]))
+    assert_close(features, tensor([[0.9, 0.5, 1.0, 0.0, 0.0, -1.0]]))  # sin and cos of π/2 and π
+
+
+def test_valuing_each_action_in_each_state_agrees_with_valuing_pairs():
+    critics, states, actions = TwinCritics(5, 8, latent_dim=2, waves=3), torch.randn(4, 2), torch.randn(6, 3)
+    pairs = critics(states.repeat_interleave(6, dim=0), actions.repeat(4, 1))[0]
+    assert_close(critics.first_of_each(states, actions), pairs.view(4, 6))
+
+
+def searching_learner(function, **settings):
+    """Its actor stands at row 0 with u = -0.5."""
+    learner = make_learner(**{"search_actions": 16, "candidate_rows": 1, "embed_dim": 1, "latent_dim": 1} | settings)
+    set_rows(learner.agent, [-0.8, 0.0, 0.8])
+    for actor in learner.agent.actor, learner.actor_target:
+        output_constant(actor[-2], tensor([-0.9, -0.5]).atanh())
+    learner.agent.critics = learner.critics_target = Critics(function)
+    return learner
+
+
+@pytest.mark.parametrize(
+    ("peak", "allowed", "choice", "action"),
+    [
+        ([0.8, 0.6], [True, True, True], 2, [0.8, 0.5]),
+        ([0.8, 0.6], [True, True, False], 1, [0.0, 0.75]),
+        ([-0.8, -0.4], [True, True, True], 0, [-0.8, -0.5]),
+    ],
+    ids=["a point wins", "the best is masked", "the actor wins"],
+)
+def test_a_search_takes_the_best_allowed_of_the_points_and_the_actors_action(peak, allowed, choice, action):
+    agent = searching_learner(lambda state, action: -(action - tensor(peak)).square().sum(dim=1)).agent
+    state, points = torch.zeros(1, READINGS), tensor([[0.5, 0.5], [0.1, 0.75], [-1.0, 0.0]])
+    found = agent.search(state, agent.actor(state), tensor([allowed]), agent.critics, points)
+    assert_close(found, (tensor([choice]), tensor([action])))
+
+
+def test_a_heated_search_draws_from_the_softmax():
+    agent = searching_learner(lambda state, action: torch.where(action[:, 0] > 0, 2 * np.log(3), 0.0)).agent
+    state, heat = torch.zeros(4000, READINGS), torch.full((4000, 1), 2.0)
+    choice, _ = agent.search(state, agent.actor(state), None, agent.critics, tensor([[0.8, 0.0]]), heat)
+    assert (choice == 2).float().mean() == pytest.approx(3 / 4, abs=0.02)
+
+
+def test_acting_exploring_and_targets_all_search():
+    learner = searching_learner(lambda state, action: 1.0 * (action[:, 0] > 0.4), policy_noise=0.0, gamma=1.0)
+    (batch,) = learner.replay.sample_sequence(8, 1)
+    assert learner.agent.act(batch.observation)[0].tolist() == [2] * 8
+    assert learner.agent.explore(batch.observation, torch.zeros(8, 1), 0.0)[0].tolist() == [2] * 8
+    assert_close(learner.target([batch]), batch.reward + 1 - batch.terminated)
+
+
+def test_shifted_points_move_together_and_stay_even():
+    agent = make_learner(search_actions=8, latent_dim=1).agent
+    first, second = (agent.shifted_points()[:, -1].sort().values for _ in range(2))
+    assert_close(first.diff(), torch.full((7,), 0.25))
+    assert -1 <= first[0] < -0.75
+    assert not torch.equal(first, second)
+
+
+def test_under_value_max_a_target_is_a_share_of_it():
+    learner = make_learner(value_max=10.0, reward_min=0.0, gamma=0.8)
+    learner.critics_target = Critics(lambda state, action: torch.zeros(len(state)), gap=1.0)  # the lower is a half
+    steps = [transition(2), transition(2, terminated=True), transition(9)]
+    targets = [learner.target([step._replace(next_observation=torch.zeros(1, READINGS))]).item() for step in steps]
+    assert targets == pytest.approx([0.2 + 0.8 * 0.5, 0.2, 1.0])
+
+
+def test_under_value_max_the_loss_is_a_cross_entropy():
+    learner = make_learner(value_max=10.0, reward_min=0.0)
+    with torch.no_grad():
+        learner.agent.critics.weight3.zero_()
+        learner.agent.critics.bias3.zero_()
+    assert learner.update(with_actor=False)["losses/qf_loss"].item() == pytest.approx(2 * np.log(2))
+
+
+def test_the_codes_of_a_frozen_representation_never_go_stale():
+    learner = make_learner(vae_updates=0, relabel_threshold=0.0)
+    batch = learner.replay.sample(16)
+    assert torch.equal(learner.agent.split(learner.relabel(batch)[0])[1], learner.agent.split(batch.extra)[1])

@@ -119,3 +119,20 @@ def test_a_more_specific_pattern_wins(env_id, expected, monkeypatch):
     monkeypatch.setattr(Args, "presets", {"default": by_env})
     args = Args(env_id=env_id)
     assert (args.num_threads, args.num_envs, args.seed) == expected
+
+
+@pytest.mark.parametrize(
+    ("env_id", "env_kwargs", "expected"),
+    [
+        ("Maze-v0", {"size": 9}, (2, 9)),
+        ("Maze-v0", '{"walls": [1], "size": 9}', (2, 9)),
+        ("Maze-v0", {"size": 5}, (2, 2)),
+        ("Maze-v0", {}, (2, 2)),
+        ("Maze-v1", {"size": 9}, (16, 1)),
+    ],
+)
+def test_a_preset_for_some_arguments_adds_to_that_of_the_id(env_id, env_kwargs, expected, monkeypatch):
+    by_env = {'Maze-v0 {"size": 9}': {"seed": 9}, "Maze-v0": {"seed": 2, "num_envs": 2}, "*": {"num_envs": 16}}
+    monkeypatch.setattr(Args, "presets", {"default": by_env})
+    args = Args(env_id=env_id, env_kwargs=env_kwargs)
+    assert (args.num_envs, args.seed) == expected
