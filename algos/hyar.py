@@ -93,7 +93,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
         },
         "Goal-v0": GOAL,
-        "HardGoal-v0": GOAL,
+        "HardGoal-v0": GOAL | {
+            "total_timesteps": 750_000, "buffer_size": 100_000, "gamma": 0.995, "embed_dim": 2, "search_actions": 48,
+        },
         "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
             "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
             "gamma": 0.95, "pretrain_steps": 20_000,
@@ -648,9 +650,8 @@ class Learner(nn.Module):
             _, action = agent.search(state, action, allowed, self.critics_target, agent.shifted_points())
         elif agent.acts_by_row:
             action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
-        if args.value_max:
-            share = self.critics_target(state, action).amin(dim=0).sigmoid()
-            return (reward / args.value_max + discount * share).clamp(max=1)
+        if args.value_max:  # the first critic has picked and the second judges; the lower would tax every step of a plan
+            return (reward / args.value_max + discount * self.critics_target(state, action)[1].sigmoid()).clamp(max=1)
         return self.reward_scale * reward + discount * self.critics_target(state, action).amin(dim=0)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:

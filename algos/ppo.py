@@ -84,9 +84,9 @@ HYBRID = {  # the benchmark tasks step in compiled batches, so many copies cost 
     "log_frequency": 2**14, "eval_frequency": 2**17, "validation_episodes": 500, "eval_episodes": 1000,
 }
 GOAL = HYBRID | {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-    "total_timesteps": 2_000_000, "reward_min": 0.0, "num_envs": 1024, "hidden_size": 128, "learning_rate": 2e-3,
+    "total_timesteps": 1_500_000, "reward_min": 0.0, "num_envs": 1024, "hidden_size": 128, "learning_rate": 2e-3,
     "num_minibatches": 8, "update_epochs": 2, "gamma": 0.999, "gae_lambda": 0.8, "norm_adv": False,
-    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.035, "parameter_ent_coef": 0.035,
+    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.03, "parameter_ent_coef": 0.08,
 }
 CLASSIC = {
     "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,

@@ -286,10 +286,10 @@ def test_shifted_points_move_together_and_stay_even():
 
 def test_under_value_max_a_target_is_a_share_of_it():
     learner = make_learner(value_max=10.0, reward_min=0.0, gamma=0.8)
-    learner.critics_target = Critics(lambda state, action: torch.zeros(len(state)), gap=1.0)  # the lower is a half
+    learner.critics_target = Critics(lambda state, action: torch.zeros(len(state)), gap=np.log(3))  # the second is 3/4
     steps = [transition(2), transition(2, terminated=True), transition(9)]
     targets = [learner.target([step._replace(next_observation=torch.zeros(1, READINGS))]).item() for step in steps]
-    assert targets == pytest.approx([0.2 + 0.8 * 0.5, 0.2, 1.0])
+    assert targets == pytest.approx([0.2 + 0.8 * 0.75, 0.2, 1.0])
 
 
 def test_under_value_max_the_loss_is_a_cross_entropy():
