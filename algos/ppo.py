@@ -94,7 +94,8 @@ CLASSIC = {
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "Platform-v0": HYBRID | {
-            "total_timesteps": 400_000, "observation_scaling": "bounds", "scale_rewards": False,
+            "total_timesteps": 250_000, "num_envs": 256, "num_minibatches": 2, "learning_rate": 6e-3,
+            "observation_scaling": "bounds", "scale_rewards": False,
             "norm_adv": False, "ent_coef": 0.015, "parameter_ent_coef": 0.001,
             "log_frequency": 4096, "eval_frequency": 8192, "stop_return": 0.998,
         },
@@ -106,7 +107,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "HardMove-v0": HYBRID | {"total_timesteps": 1_000_000, "gamma": 0.95, "ent_coef": 0.03},
         'HardMove-v0 {"n_actuators": 10}': {"total_timesteps": 1_200_000, "num_minibatches": 8, "update_epochs": 2},
-        "CartPole-v1": {"eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0},
+        "CartPole-v1": {
+            "num_envs": 32, "num_steps": 16, "num_minibatches": 1, "learning_rate": 5e-3, "clip_coef": 0.3,
+            "ent_coef": 0.0, "eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0,
+        },
         "InvertedPendulum-v5": {
             "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,
         },

@@ -24,6 +24,7 @@ from wrappers.training import Finite, Run, RunArgs, command_line
 
 # Classic control has RL Baselines3 Zoo's tuned settings. Nobody has published any for the hybrid tasks: there both
 # agents get several copies and larger batches than their defaults, as our scripts do, and the same reward clipping.
+# Their steps are what fits in about the time of our longest runs. On Hard Move the flat Box has up to 2048 dimensions.
 # fmt: off
 CLIPPED = {"reward_min": 0.0}
 ZOO_DQN = {"policy_kwargs": {"net_arch": [256, 256]}}
@@ -34,6 +35,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "agent_kwargs": {"n_steps": 32, "batch_size": 512, "n_epochs": 4, "learning_rate": 2e-3, "ent_coef": 0.003},
         },
         "*Goal-v0": CLIPPED,
+        'HardMove-v0 {"n_actuators": 8}': {"total_timesteps": 500_000},
+        'HardMove-v0 {"n_actuators": 10}': {"total_timesteps": 200_000},
         "CartPole-v1": {
             "total_timesteps": 100_000, "num_envs": 8, "normalise": False, "anneal": True,
             "agent_kwargs": {
@@ -51,13 +54,16 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "sac": {
         "*": {
-            "total_timesteps": 300_000, "num_envs": 16, "normalise": True,
+            "total_timesteps": 100_000, "num_envs": 16, "normalise": True,
             "agent_kwargs": {
                 "learning_rate": 1e-3, "learning_starts": 5000, "buffer_size": 100_000,
                 "policy_kwargs": {"net_arch": [128, 128]},
             },
         },
         "*Goal-v0": CLIPPED,
+        "CatchPoint-v0": CLIPPED,
+        'HardMove-v0 {"n_actuators": 8}': {"total_timesteps": 50_000},
+        'HardMove-v0 {"n_actuators": 10}': {"total_timesteps": 20_000},
     },
     "dqn": {
         "CartPole-v1": {
