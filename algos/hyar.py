@@ -76,9 +76,9 @@ PAPER_GOAL = {
     "vae_buffer_size": 2_000_000,
 }
 GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-    "total_timesteps": 600_000, "num_envs": 256, "train_frequency": 64, "buffer_size": 60_000,
+    "total_timesteps": 900_000, "num_envs": 256, "train_frequency": 64, "gamma": 0.995,
     "reward_min": 0.0, "value_max": 50.0, "learning_rate": 5e-3, "tau": 0.2, "policy_noise": 0.02,
-    "candidate_rows": 1, "search_actions": 24, "latent_waves": 3, "relabel_noise": 0.02,
+    "candidate_rows": 1, "search_actions": 32, "latent_waves": 3, "relabel_noise": 0.02,
     "exploration_noise_start": 0.3, "exploration_noise": 0.05, "noise_decay_share": 0.2, "random_action_share": 0.03,
     "latent_dim": 2, "reconstruction_weight": 4.0, "kl_weight": 0.01, "latent_select_range": 99.5,
     "pretrain_steps": 30_000, "pretrain_updates": 1000, "vae_updates": 0,
@@ -93,9 +93,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
         },
         "Goal-v0": GOAL,
-        "HardGoal-v0": GOAL | {
-            "total_timesteps": 750_000, "buffer_size": 100_000, "gamma": 0.995, "embed_dim": 2, "search_actions": 48,
-        },
+        "HardGoal-v0": GOAL | {"total_timesteps": 750_000, "embed_dim": 2, "search_actions": 48},
         "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
             "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
             "gamma": 0.95, "pretrain_steps": 20_000,
