@@ -16,6 +16,7 @@ different amount, and warm-up data stays in the VAE's batches. docs/hyar.md list
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -172,9 +173,9 @@ class Args(RunArgs):
     noise_clip: NonNegative = 0.5
     """limit of that noise"""
     target_action_min: Finite = -1.0
-    """lower limit of the noisy target action"""
+    """lower limit of the target actor's noisy action"""
     target_action_max: Finite = 1.0
-    """upper limit of the noisy target action"""
+    """upper limit of the target actor's noisy action"""
     invert_gradients: bool = True
     """shrink the actor's gradient as its output nears the bound it is pushed towards"""
     max_grad_norm: Positive = 10.0
@@ -626,7 +627,7 @@ class Learner(nn.Module):
             stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
         e = torch.where(stale_e, add_clipped_noise(row, args.relabel_noise, 0.5).clamp(-1, 1), e)
         shares = {"charts/relabelled_e": stale_e.float().mean()}
-        if not args.vae_updates:  # a frozen decoder keeps every code's meaning
+        if not args.vae_updates:  # a frozen decoder's codes drift only as the observation scaling settles
             return torch.cat([e, u], dim=1), shares
 
         z = u if args.relabel_raw_latent else agent.stretch(u)
@@ -648,7 +649,9 @@ class Learner(nn.Module):
             _, action = agent.search(state, action, allowed, self.critics_target, agent.shifted_points())
         elif agent.acts_by_row:
             action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
-        if args.value_max:  # the first critic has picked and the second judges; the lower would tax every step of a plan
+        if (
+            args.value_max
+        ):  # the first critic has picked and the second judges; the lower would tax every step of a plan
             return (reward / args.value_max + discount * self.critics_target(state, action)[1].sigmoid()).clamp(max=1)
         return self.reward_scale * reward + discount * self.critics_target(state, action).amin(dim=0)
 
@@ -713,6 +716,8 @@ def load_policy(run_dir: str | Path) -> Callable[..., Any]:
 def take_step(run: Run, learner: Learner, choice: np.ndarray, parameters: np.ndarray) -> Step:
     step = run.step(choice, parameters)
     step = step._replace(reward=np.clip(step.reward, learner.args.reward_min, learner.args.reward_max))
+    if learner.args.value_max and step.reward.max() > learner.args.value_max:
+        warnings.warn("A reward is above --value-max, and counts as no more than it. Raise --value-max.", stacklevel=1)
     learner.observe(step)
     return step
 

@@ -4,6 +4,7 @@ import hashlib
 import shlex
 import tomllib
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wrappers import UsageError
@@ -11,11 +12,14 @@ from wrappers import UsageError
 ROOT = Path(__file__).parent.parent
 
 HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-6", "move-8", "move-10")
-# A group is every script's suites for these tasks.
+# A group is every script's suites for the tasks that match.
 GROUPS = {
-    "hybrid": (*HYBRID_TASKS, "platform-race"),
+    "hybrid": (*HYBRID_TASKS, "platform-race", "goal-budget"),
+    "ablations": ("*-without-*", "goal-budget", "goal-short"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
 }
+# These measure times and not scores, so their programs run one after another, and each prints its own table.
+TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead"), "gpu": ("gpu_speed",)}
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def select(names: list[str], scripts: list[str], tasks: list[str]) -> list[Suite
     """The named suites and groups, narrowed to some scripts and tasks if any are given."""
     suites = read_suites()
     for kind, given, known in [
-        ("suite", names, [*GROUPS, *suites]),
+        ("suite", names, [*GROUPS, *TIMINGS, *suites]),
         ("script", scripts, [suite.script for suite in suites.values()]),
         ("task", tasks, [suite.task for suite in suites.values()]),
     ]:
@@ -74,7 +78,7 @@ def select(names: list[str], scripts: list[str], tasks: list[str]) -> list[Suite
         suite.name: suite
         for name in names
         for suite in suites.values()
-        if suite.name == name or suite.task in GROUPS.get(name, ())
+        if suite.name == name or any(fnmatchcase(suite.task, pattern) for pattern in GROUPS.get(name, ()))
         if suite.script in (scripts or [suite.script]) and suite.task in (tasks or [suite.task])
     }
     if not chosen:

@@ -12,10 +12,11 @@ from typing import Any
 from algos import dqn, iqn
 from wrappers.training import command_line
 
+Args = iqn.Args
 TEACHER_STEPS = 50_000
 
 
-def train(args: iqn.Args, teacher_steps: int = TEACHER_STEPS) -> dict[str, Any]:
+def train(args: Args, teacher_steps: int = TEACHER_STEPS) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         task: dict[str, Any] = {name: getattr(args, name) for name in ("env_id", "env_kwargs", "seed", "cuda")}
         unscored: dict[str, Any] = {"stop_return": None, "eval_frequency": 0, "eval_episodes": 1}
@@ -25,5 +26,5 @@ def train(args: iqn.Args, teacher_steps: int = TEACHER_STEPS) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with command_line(iqn.Args) as args:
+    with command_line(Args) as args:
         train(args)

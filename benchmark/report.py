@@ -10,7 +10,7 @@ import re
 import sys
 import tomllib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +49,7 @@ def number(score: float) -> str:
 
 
 def short(steps: float) -> str:
-    return f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps / 1e3:.3g}k"
+    return f"{steps / 1e6:.1f}M" if steps >= 999_500 else f"{steps / 1e3:.3g}k"
 
 
 def cost(result: Result) -> tuple[str, str]:
@@ -59,6 +59,8 @@ def cost(result: Result) -> tuple[str, str]:
 
 
 def mean_score(result: Result) -> str:
+    if result.failed:
+        return f"{result.failed} of {len(result.runs)} failed"
     return number(result.scores.mean()) + "†" * (result.settings.get("reward_min") is not None)
 
 
@@ -66,10 +68,10 @@ def cell(result: Result | None, usual_processor: str) -> str:
     if result is None:
         return "not run"
     if result.failed:
-        return f"{result.failed} of {len(result.runs)} failed"
+        return mean_score(result)
     steps, seconds = cost(result)
     seconds = seconds if result.processor == usual_processor else f"*{seconds}*"
-    return f"<b>{mean_score(result)}</b><br>{steps}, {seconds}"
+    return f"<b>{mean_score(result)}</b>{' (1 seed)' * (len(result.runs) == 1)}<br>{steps}, {seconds}"
 
 
 def hybrid_results(results: Results) -> dict[str, list[Result | None]]:
@@ -90,7 +92,8 @@ def headline(results: Results) -> str:
 
 
 def interval(*scores_by_task: np.ndarray) -> str:
-    return "{} ({} to {})".format(*map(number, interquartile_mean(*scores_by_task)))
+    middle, low, high = interquartile_mean(*scores_by_task)
+    return number(middle) + ("" if math.isnan(low) else f" ({number(low)} to {number(high)})")
 
 
 def overall(results: Results) -> str:
@@ -107,7 +110,7 @@ def budgets(results: Results) -> str:
     rows, paper = [], PUBLISHED["HyAR-TD3 (Li et al., 2022, Table 2)"]
     for task, title, score, budget in zip(HYBRID_TASKS, TITLES, paper["scores"], paper["steps"], strict=True):
         ours = results.get(f"hyar-{task}-budget") or results.get(f"hyar-{task}")
-        if ours and (most := ours.values("global_step").max()) <= budget:
+        if ours and (most := np.nan_to_num(ours.values("global_step")).max()) <= budget:
             rows.append([title, f"`{ours.suite.name}`", mean_score(ours), short(most), f"{score:g}", short(budget)])
     return table(["", "Suite", "`hyar.py`", "Its longest run", "The paper", "Its steps"], rows)
 
@@ -122,8 +125,10 @@ def ablations(results: Results) -> str:
     for name, without in results.items():
         whole_name, _, part = name.partition("-without-")
         if part and (whole := results.get(whole_name)):
-            rows.append([f"`{whole_name}`", part, listed(whole.scores[: len(without.runs)]), listed(without.scores)])
-    return table(["Suite", "Part", "With it, by seed", "Without it"], rows)
+            same_seeds = replace(whole, runs=whole.runs[: len(without.runs)])
+            sides = [(listed(side.scores), "" if side.failed else cost(side)[0]) for side in (same_seeds, without)]
+            rows.append([f"`{whole_name}`", part, *sides[0], *sides[1]])
+    return table(["Suite", "Part", "With it, by seed", "Steps", "Without it", "Steps"], rows)
 
 
 def every_seed(results: Results) -> str:

@@ -1,5 +1,7 @@
 """Reading result files, and the statistics that are reported of them."""
 
+import dataclasses
+import importlib
 import json
 import math
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from scipy import stats
 
 from benchmark.catalogue import HYBRID_TASKS, Suite, read_suites
 from wrappers import UsageError
+from wrappers.training import parse_args
 
 
 @dataclass
@@ -49,6 +52,13 @@ class Result:
         return np.where(reached, self.values("seconds") - self.values("validation_seconds"), math.inf)
 
 
+def changed_settings(suite: Suite, saved: dict[str, Any]) -> list[str]:
+    """Those to which today's presets give other values. A setting that is newer than a result had its plain default."""
+    args_class = importlib.import_module(suite.words[0].removesuffix(".py").replace("/", ".")).Args
+    today = json.loads(json.dumps(dataclasses.asdict(parse_args(args_class, suite.words[1:]))))
+    return [name for name, value in today.items() if value != saved.get(name, getattr(args_class, name, value))]
+
+
 def read_results(folder: Path) -> dict[str, Result]:
     """The results in a folder by suite. One that today's suite of its name would not produce is refused."""
     suites, results = read_suites(), {}
@@ -56,11 +66,11 @@ def read_results(folder: Path) -> dict[str, Result]:
         raise UsageError(f"{folder} holds no results. Make some with `python -m benchmark.scores`.")
     for file in (file for file in files if file.stem in suites):
         suite, saved = suites[file.stem], json.loads(file.read_text(encoding="utf-8"))
+        cure = f"Run `python -m benchmark.scores {suite.name}` again, or delete the file."
         if saved["command"] != suite.typed() or [run["seed"] for run in saved["runs"]] != list(suite.seeds):
-            raise UsageError(
-                f"{file} came from other flags or seeds than the suite has now ({saved['command']}). "
-                f"Run `python -m benchmark.scores {suite.name}` again, or delete the file."
-            )
+            raise UsageError(f"{file} came from other flags or seeds than the suite's ({saved['command']}). {cure}")
+        if saved.get("settings") and (changed := changed_settings(suite, saved["settings"])):
+            raise UsageError(f"{file} came from a preset with another {', '.join(changed)}. {cure}")
         results[suite.name] = Result(suite, saved.get("settings", {}), saved["runs"])
     return {name: results[name] for name in suites if name in results}
 
@@ -68,12 +78,14 @@ def read_results(folder: Path) -> dict[str, Result]:
 def interquartile_mean(*scores_by_task: np.ndarray) -> tuple[float, float, float]:
     """The mean of the middle half of all runs, and its 95% interval from resampling each task's runs on their own.
 
-    This is the stratified bootstrap of Agarwal et al., arXiv 2108.13264.
+    This is the stratified bootstrap of Agarwal et al., arXiv 2108.13264. A task with one run leaves the interval NaN.
     """
 
     def statistic(*samples: np.ndarray, axis: int = -1) -> Any:
         return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
 
+    if min(map(len, scores_by_task)) < 2:
+        return float(statistic(*scores_by_task)), math.nan, math.nan
     interval = stats.bootstrap(scores_by_task, statistic, method="percentile", rng=np.random.default_rng(0))
     low, high = interval.confidence_interval
     return float(statistic(*scores_by_task)), float(low), float(high)

@@ -10,6 +10,7 @@ the rest. Once all of a suite's runs have ended, they replace OUTPUT/SUITE.json.
 import json
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from typing import Any
 import tyro
 from tqdm import tqdm
 
-from benchmark.catalogue import ROOT, Suite, select
+from benchmark.catalogue import ROOT, TIMINGS, Suite, select
 from benchmark.job import Job
 from wrappers import UsageError
 
@@ -33,7 +34,7 @@ Results = Iterator[tuple[Job, dict[str, Any]]]
 @dataclass
 class Args:
     suites: tyro.conf.Positional[list[str]]
-    """hybrid, classic, or SCRIPT-TASK from benchmark/suites/SCRIPT.toml; any other name prints the list"""
+    """hybrid, classic, ablations, speed, gpu, or SCRIPT-TASK from benchmark/suites; any other name prints the list"""
     scripts: list[str] = field(default_factory=list)
     """only these scripts, such as hyar ppo sb3_ppo"""
     tasks: list[str] = field(default_factory=list)
@@ -109,7 +110,16 @@ def start(jobs: list[Job], args: Args) -> Results:
     return chain(saved.items(), run_on_slurm(left, args.work / "slurm", args.jobs or 256, *limits))
 
 
+def run_timings(args: Args) -> int:
+    if args != Args(args.suites[:1]):
+        raise UsageError("speed and gpu time this machine, and print their tables. Give one alone, without flags.")
+    commands = [[sys.executable, "-m", f"benchmark.{program}"] for program in TIMINGS[args.suites[0]]]
+    return max(abs(subprocess.call(command, cwd=ROOT)) for command in commands)
+
+
 def main(args: Args) -> int:
+    if TIMINGS.keys() & args.suites:
+        return run_timings(args)
     suites = select(args.suites, args.scripts, args.tasks)
     if min(1 if args.jobs is None else args.jobs, args.slurm_minutes) < 1 or not args.slurm_gigabytes > 0:
         raise UsageError("--jobs, --slurm-minutes and --slurm-gigabytes must be above 0.")

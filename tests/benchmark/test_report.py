@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmark import report
-from benchmark.catalogue import Suite, read_suites
+from benchmark.catalogue import HYBRID_TASKS, Suite, read_suites
 from benchmark.results import Result, interquartile_mean, read_results
 from wrappers import UsageError
 
@@ -37,7 +37,7 @@ def test_a_time_from_another_processor_is_marked():
     results = result("ppo-goal", [{"eval_success": 0.8}]) | result("ppo-hard-goal", [{"eval_success": 0.7}])
     assert report.headline(results).endswith("\n\nProcessor: Fast.")
     results |= result("ppo-platform", [{"cpu_seconds": 200, "processor": "Slow"}])
-    assert "2.0M, *200 s* | <b>0.800</b><br>2.0M, 60 s |" in report.headline(results)
+    assert "2.0M, *200 s* | <b>0.800</b> (1 seed)<br>2.0M, 60 s |" in report.headline(results)
     assert report.headline(results).endswith("\n\nProcessor: Fast. Times in italics: Slow.")
 
 
@@ -45,6 +45,19 @@ def test_a_failed_run_leaves_no_mean():
     results = result("ppo-goal", [{"eval_success": 0.8}, {"error": "it broke"}])
     assert "1 of 2 failed" in report.headline(results)
     assert "| `ppo-goal` | 0.800, failed |  |" in report.every_seed(results)
+    assert "| 1 of 2 failed |" in report.budgets(result("hyar-goal", [{"global_step": 10}, {"error": "it broke"}]))
+
+
+def test_one_seed_a_task_gives_no_interval():
+    results = {}
+    for score, task in enumerate(HYBRID_TASKS):
+        results |= result(f"sb3_ppo-{task}", [{"eval_return": score, "eval_success": score}])
+    assert report.overall(results).endswith("| Stable-Baselines3 PPO | 3.500 |")
+
+
+@pytest.mark.parametrize(("steps", "text"), [(68_800, "68.8k"), (999_400, "999k"), (999_700, "1.0M")])
+def test_steps_are_shortened(steps, text):
+    assert report.short(steps) == text
 
 
 @pytest.mark.parametrize(("launch", "ratio"), [("first", "10.0"), ("second", "not from one launch")])
@@ -72,13 +85,25 @@ def test_only_runs_within_the_papers_steps_count_at_its_budget():
 def test_an_ablation_stands_beside_the_same_seeds_of_its_suite():
     results = result("hyar-goal", [{"eval_success": score} for score in (0.9, 0.8, 0.7)])
     results |= result("hyar-goal-without-waves", [{"eval_success": 0.5}, {"error": "it broke"}])
-    assert report.ablations(results).splitlines()[2:] == ["| `hyar-goal` | waves | 0.900, 0.800 | 0.500, failed |"]
+    assert report.ablations(results).splitlines()[2:] == [
+        "| `hyar-goal` | waves | 0.900, 0.800 | 2.0M | 0.500, failed |  |"
+    ]
 
 
 def test_a_result_of_other_flags_is_refused(tmp_path):
     runs = [{"seed": seed} for seed in read_suites()["ppo-platform"].seeds]
     (tmp_path / "ppo-platform.json").write_text(json.dumps({"command": "python algos/ppo.py --gamma 1", "runs": runs}))
     with pytest.raises(UsageError, match="came from other flags or seeds"):
+        read_results(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "older"), [("gamma", {"gamma": 0.5}), ("latent_waves", {})])
+def test_a_result_of_an_older_preset_is_refused(name, older, tmp_path):
+    saved = json.loads((report.Args().results / "hyar-goal.json").read_text())
+    del saved["settings"][name]
+    saved["settings"] |= older
+    (tmp_path / "hyar-goal.json").write_text(json.dumps(saved))
+    with pytest.raises(UsageError, match=f"a preset with another {name}\\. Run"):
         read_results(tmp_path)
 
 

@@ -113,3 +113,21 @@ def test_a_long_curve_is_thinned_and_keeps_its_end(tmp_path):
     rows = [{"global_step": step, "seconds": 0.12345, "eval/return": 0.0} for step in range(100)]
     (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert read_curve(tmp_path) == [[step, 0.123, 0.0, None] for step in range(0, 100, 3)]
+
+
+def test_the_ablations_group_has_each_ablation_and_no_unrelated_suite():
+    names = {suite.name for suite in select(["ablations"], ["ppo"], [])}
+    assert names == {"ppo-goal-short", "ppo-goal-short-without-mixture", "ppo-goal-short-without-clipping"}
+
+
+def test_the_speed_suite_runs_all_its_programs_and_reports_a_failure(monkeypatch):
+    called = []
+    monkeypatch.setattr(scores.subprocess, "call", lambda words, cwd: called.append(words[-1]) or -(len(called) == 2))
+    assert scores.main(scores.Args(["speed"])) == 1
+    assert called == ["benchmark.env_speed", "benchmark.costs", "benchmark.peer_speed", "benchmark.overhead"]
+
+
+@pytest.mark.parametrize("args", [scores.Args(["hybrid", "gpu"]), scores.Args(["speed"], slurm=True)])
+def test_a_timing_suite_is_run_alone(args):
+    with pytest.raises(UsageError, match="Give one alone"):
+        scores.main(args)

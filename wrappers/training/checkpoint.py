@@ -132,6 +132,8 @@ def restore(part: Stateful, state: dict[str, Any]) -> None:
 def load_run(run_dir: str | Path, args_class: type[_Args]) -> tuple[_Args, Task, dict[str, Any]]:
     """A saved run's settings, its task, and the state of each part that the script gave to `Run.start`."""
     checkpoint = read_checkpoint(Path(run_dir).expanduser(), args_class.algorithm)
-    names = {field.name for field in dataclasses.fields(args_class)} - {"resume"}
-    args = args_class(**{name: value for name, value in checkpoint["settings"].items() if name in names})
+    saved, fields = checkpoint["settings"], [each for each in dataclasses.fields(args_class) if each.name != "resume"]
+    # A setting that is newer than the run takes its plain default, and not what today's preset gives it.
+    settings = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
+    args = args_class(**settings | {field.name: saved[field.name] for field in fields if field.name in saved})
     return args, Task.from_data(checkpoint["task"]), checkpoint["parts"]

@@ -101,6 +101,21 @@ def test_rewards_are_clipped_for_training_only(tmp_path, monkeypatch):
     assert read_metrics(tmp_path)[-1]["charts/episodic_return"] == 3
 
 
+def test_a_reward_above_value_max_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="Raise --value-max"):
+        run_briefly(tmp_path, env_id=COUNTER, reward_min=0.0, value_max=0.5)
+
+
+def test_a_run_from_before_a_setting_existed_loads_without_the_presets_value_of_it(tmp_path):
+    run_briefly(tmp_path, env_id="Goal-v0", num_envs=16, latent_waves=0, search_actions=0)
+    checkpoint = torch.load(tmp_path / "checkpoint.pt", weights_only=True)
+    del checkpoint["settings"]["latent_waves"], checkpoint["settings"]["search_actions"]
+    torch.save(checkpoint, tmp_path / "checkpoint.pt")
+    args, _, _ = load_run(tmp_path, Args)
+    assert (args.latent_waves, args.search_actions, args.num_envs) == (0, 0, 16)
+    assert callable(hyar.load_policy(tmp_path))
+
+
 def test_b4_no_replay_holds_anything_in_unused_slots(tmp_path, monkeypatch):
     calls = record_calls(monkeypatch, hyar.Learner, "update")
     run_briefly(tmp_path, env_id="Goal-v0", preset="general", candidate_rows=1)

@@ -268,11 +268,19 @@ def test_a_heated_search_draws_from_the_softmax():
     assert (choice == 2).float().mean() == pytest.approx(3 / 4, abs=0.02)
 
 
+def test_exploration_heats_the_search_by_the_temperature_times_the_noise():
+    agent = searching_learner(lambda state, action: np.log(3) * (action[:, 0] > 0.4), search_temperature=4.0).agent
+    agent.shifted_points = lambda: tensor([[0.8, 0.0]])
+    choice, _, _ = agent.explore(torch.zeros(4000, READINGS), torch.full((4000, 1), 0.25), 0.0)
+    assert (choice == 2).float().mean() == pytest.approx(3 / 4, abs=0.02)
+
+
 def test_acting_exploring_and_targets_all_search():
     learner = searching_learner(lambda state, action: 1.0 * (action[:, 0] > 0.4), policy_noise=0.0, gamma=1.0)
     (batch,) = learner.replay.sample_sequence(8, 1)
     assert learner.agent.act(batch.observation)[0].tolist() == [2] * 8
     assert learner.agent.explore(batch.observation, torch.zeros(8, 1), 0.0)[0].tolist() == [2] * 8
+    learner.agent.critics = Critics(lambda state, action: -action[:, 0])  # which a target must not ask
     assert_close(learner.target([batch]), batch.reward + 1 - batch.terminated)
 
 
@@ -300,7 +308,7 @@ def test_under_value_max_the_loss_is_a_cross_entropy():
     assert learner.update(with_actor=False)["losses/qf_loss"].item() == pytest.approx(2 * np.log(2))
 
 
-def test_the_codes_of_a_frozen_representation_never_go_stale():
+def test_the_codes_of_a_frozen_representation_are_not_relabelled():
     learner = make_learner(vae_updates=0, relabel_threshold=0.0)
     batch = learner.replay.sample(16)
     assert torch.equal(learner.agent.split(learner.relabel(batch)[0])[1], learner.agent.split(batch.extra)[1])
