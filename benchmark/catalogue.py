@@ -15,8 +15,8 @@ HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-
 # A group is every script's suites for the tasks that match.
 GROUPS = {
     "hybrid": (*HYBRID_TASKS, "platform-race", "goal-budget"),
-    "ablations": ("*-without-*", "goal-budget", "goal-short"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
+    "ablations": ("*-without-*", "goal-budget", "goal-short"),
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
 TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead"), "gpu": ("gpu_speed",)}
