@@ -649,9 +649,8 @@ class Learner(nn.Module):
             _, action = agent.search(state, action, allowed, self.critics_target, agent.shifted_points())
         elif agent.acts_by_row:
             action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
-        if (
-            args.value_max
-        ):  # the first critic has picked and the second judges; the lower would tax every step of a plan
+        if args.value_max:
+            # The first critic has picked and the second judges. The lower would tax every step of a plan.
             return (reward / args.value_max + discount * self.critics_target(state, action)[1].sigmoid()).clamp(max=1)
         return self.reward_scale * reward + discount * self.critics_target(state, action).amin(dim=0)
 
