@@ -72,6 +72,9 @@ class Run:
             self.folder = folder.new_folder_path(args.run_dir, args.exp_name or args.algorithm, args.env_id, args.seed)
         self._folder_existed = self.folder.exists()
 
+        # Once glibc has freed a block this large, it recycles smaller ones (mallopt(3), M_MMAP_THRESHOLD). Until then
+        # it returns each update's temporaries to the system, and faulting them in again can take a third of a run.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
         seed_all(args.seed, self.device)
         self.task = read_task(args)
         check_sizes(args, self.task, self.device)
