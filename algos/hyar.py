@@ -77,13 +77,14 @@ PAPER_GOAL = {
     "vae_buffer_size": 2_000_000,
 }
 GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-    "total_timesteps": 900_000, "num_envs": 256, "train_frequency": 64, "gamma": 0.995,
+    "total_timesteps": 299_776, "num_envs": 256, "train_frequency": 32, "gamma": 0.995,  # within the paper's steps
     "reward_min": 0.0, "value_max": 50.0, "learning_rate": 5e-3, "tau": 0.2, "policy_noise": 0.02,
-    "candidate_rows": 1, "search_actions": 32, "latent_waves": 3, "relabel_noise": 0.02,
-    "exploration_noise_start": 0.3, "exploration_noise": 0.05, "noise_decay_share": 0.2, "random_action_share": 0.03,
-    "latent_dim": 2, "reconstruction_weight": 4.0, "kl_weight": 0.01, "latent_select_range": 99.5,
+    "candidate_rows": 1, "search_actions": 24, "search_taken": 8, "latent_waves": 3, "relabel_noise": 0.02,
+    "exploration_noise_start": 0.3, "exploration_noise": 0.05, "noise_decay_share": 0.2, "random_action_share": 0.08,
+    "embed_dim": 6, "latent_dim": 2, "code_by_state": False, "reconstruction_weight": 4.0, "kl_weight": 0.01,
+    "latent_select_range": 99.5, "latent_stretch": 1.3,
     "pretrain_steps": 30_000, "pretrain_updates": 1000, "vae_updates": 0,
-    "eval_frequency": 60_000, "validation_episodes": 200, "eval_episodes": 1000,
+    "eval_frequency": 50_000, "validation_episodes": 200, "eval_episodes": 1000,
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
@@ -94,7 +95,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
         },
         "Goal-v0": GOAL,
-        "HardGoal-v0": GOAL | {"total_timesteps": 750_000, "embed_dim": 2, "search_actions": 48},
+        "HardGoal-v0": GOAL | {"total_timesteps": 1_200_000, "train_frequency": 64, "eval_frequency": 100_000},
         "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
             "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
             "gamma": 0.95, "pretrain_steps": 20_000,
@@ -184,6 +185,8 @@ class Args(RunArgs):
     """nearest rows among which the critic picks; 1 takes the nearest, as the paper does"""
     search_actions: Annotated[int, Range(0, SEARCH_POINTS)] = 0
     """latent actions, spread over the whole space, that the critic weighs against the actor's; evaluation takes 256"""
+    search_taken: Annotated[int, Range(0, SEARCH_POINTS)] = 0
+    """actions of the latest batch that a search also weighs, whatever their states; evaluation takes up to 256"""
     latent_waves: Annotated[int, Range(0, 8)] = 0
     """octaves of sines and cosines of u that the critics also read, so that they can see narrow peaks"""
 
@@ -210,6 +213,8 @@ class Args(RunArgs):
     """units in each of the VAE's layers"""
     vae_layers: Annotated[int, Range(0, 16)] = 1
     """layers in the trunk of the encoder, and of the decoder"""
+    code_by_state: bool = True
+    """encode and decode parameters given the state; if not, a code means the same everywhere"""
     linear_dynamics: bool = True
     """predict standardised state changes with a linear output, rather than changes within ±1 with a tanh"""
     reconstruction_weight: NonNegative = 2.0
@@ -248,6 +253,8 @@ class Args(RunArgs):
     """transitions from which the latent range is measured"""
     latent_select_range: Annotated[float, Range(0, 100, exclude_low=True)] = 96.0
     """central percentage of their codes that the actor can reach"""
+    latent_stretch: Positive = 1.0
+    """widen that range by this factor, which brings parameters at their bounds within reach"""
     relabel_threshold: NonNegative = 5.0
     """a stored code is stale once its dynamics error is this many times the average"""
     relabel_noise: NonNegative = 0.1
@@ -288,6 +295,7 @@ class Representation(nn.Module):
         def layers(*inputs: int) -> nn.Sequential:
             return nn.Sequential(*(part for size in inputs for part in (nn.Linear(size, width), nn.ReLU())))
 
+        self.states, self.code_by_state = states, args.code_by_state
         self.table = nn.Parameter(torch.empty(task.actions.num_choices, embed_dim).uniform_(-1, 1))
         self.encoder_condition, self.encoder_input = layers(states + embed_dim), layers(parameters)
         self.encoder = nn.Sequential(layers(*[width] * args.vae_layers), nn.Linear(width, 2 * latent_dim))
@@ -303,9 +311,14 @@ class Representation(nn.Module):
     def condition(self, state: Tensor, choice: Tensor) -> Tensor:
         return torch.cat([state, self.table.index_select(0, choice).tanh()], dim=1)
 
+    def for_coding(self, condition: Tensor) -> Tensor:
+        """What a code's meaning may depend on. The dynamics head always gets the whole condition."""
+        return condition if self.code_by_state else F.pad(condition[:, self.states :], (self.states, 0))
+
     def encode(self, condition: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A sampled code z, with its mean and log deviation."""
-        mean, log_std = self.encoder(self.encoder_condition(condition) * self.encoder_input(parameters)).chunk(2, dim=1)
+        product = self.encoder_condition(self.for_coding(condition)) * self.encoder_input(parameters)
+        mean, log_std = self.encoder(product).chunk(2, dim=1)
         log_std = log_std.clamp(-4, 15)
         return mean + log_std.exp() * torch.randn_like(mean), mean, log_std
 
@@ -385,9 +398,11 @@ class Agent(nn.Module):
             *(nn.Linear(width, self.action_size), nn.Tanh()),
         )
         self.critics = TwinCritics(states + self.action_size, width, latent_dim, args.latent_waves)
-        if args.search_actions:  # u takes Sobol's first dimensions, which are the most even
-            points = torch.quasirandom.SobolEngine(self.action_size).draw(SEARCH_POINTS).roll(self.embed_dim, dims=1)
-            self.points = nn.Buffer(2 * points - 1, persistent=False)
+        if args.search_actions:  # a point is a choice, as a share of K, and then u, each within [0, 1)
+            self.points = nn.Buffer(torch.quasirandom.SobolEngine(1 + latent_dim).draw(SEARCH_POINTS), persistent=False)
+            remembered = min(args.batch_size, SEARCH_POINTS) if args.search_taken else 0
+            self.taken_choice = nn.Buffer(torch.zeros(remembered, dtype=torch.int64))
+            self.taken_u = nn.Buffer(torch.zeros(remembered, latent_dim))
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
         return action[:, : self.embed_dim], action[:, self.embed_dim :]
@@ -410,10 +425,16 @@ class Agent(nn.Module):
     def chosen_row(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
         return self.representation.rows().index_select(0, self.choose(state, action, allowed, critics))
 
-    def shifted_points(self) -> Tensor:
-        """`search_actions` evenly spread latent actions, all moved by one random step that wraps round."""
-        points = self.points[: self.args.search_actions]
-        return (points + 2 * torch.rand_like(points[0])) % 2 - 1
+    def candidates(self, training: bool) -> tuple[Tensor, Tensor]:
+        """The choices and u that a search weighs: some spread evenly, and some that were taken.
+
+        Training takes a few, and moves the spread ones by one random step that wraps round.
+        """
+        points, taken = self.points, slice(self.args.search_taken if training else None)
+        if training:
+            points = (points[: self.args.search_actions] + torch.rand_like(points[0])) % 1
+        choices = (points[:, 0] * self.task.actions.num_choices).long()
+        return torch.cat([choices, self.taken_choice[taken]]), torch.cat([2 * points[:, 1:] - 1, self.taken_u[taken]])
 
     def search(
         self,
@@ -421,16 +442,16 @@ class Agent(nn.Module):
         action: Tensor,
         allowed: Tensor | None,
         critics: TwinCritics,
-        points: Tensor,
+        candidates: tuple[Tensor, Tensor],
         temperature: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The choice and latent action that the critic likes best, of the actor's and `points`, each moved to its row.
+        """The choice and latent action that the critic likes best, of the actor's and `candidates`, each at its row.
 
         The actor only climbs the hill that it stands on, and this finds the others. With a `temperature` [B, 1],
         the pick is drawn from the softmax of the values.
         """
-        rows, (e, u) = self.representation.rows(), self.split(points)
-        own_choice, choices = self.choose(state, action, allowed, critics), nearest_rows(e, rows, None, 1)[1].squeeze(1)
+        rows, (choices, u) = self.representation.rows(), candidates
+        own_choice = self.choose(state, action, allowed, critics)
         own, others = torch.cat([rows[own_choice], self.split(action)[1]], dim=1), torch.cat([rows[choices], u], dim=1)
         values = critics.first_of_each(state, others)
         if allowed is not None:
@@ -444,7 +465,7 @@ class Agent(nn.Module):
     def parameters_for(self, state: Tensor, choice: Tensor, action: Tensor) -> Tensor:
         """Decode u. The slots that the choice does not use are 0, so that the VAE never has to model them."""
         vae, z = self.representation, self.stretch(self.split(action)[1])
-        return vae.parameter_head(vae.decode(vae.condition(state, choice), z)) * self.used_slots[choice]
+        return vae.parameter_head(vae.decode(vae.for_coding(vae.condition(state, choice)), z)) * self.used_slots[choice]
 
     @torch.no_grad()
     def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
@@ -452,7 +473,7 @@ class Agent(nn.Module):
         state, allowed = self.scale(observation), self.task.allowed(observation)
         action = self.actor(state)
         if self.args.search_actions:
-            choice, action = self.search(state, action, allowed, self.critics, self.points)
+            choice, action = self.search(state, action, allowed, self.critics, self.candidates(training=False))
         else:
             choice = self.choose(state, action, allowed, self.critics)
         return choice, self.parameters_for(state, choice, action)
@@ -463,8 +484,8 @@ class Agent(nn.Module):
         state, allowed = self.scale(observation), self.task.allowed(observation)
         action = self.actor(state)
         if self.args.search_actions:  # before the noise, which a search would undo
-            temperature = self.args.search_temperature * noise
-            choice, action = self.search(state, action, allowed, self.critics, self.shifted_points(), temperature)
+            candidates, temperature = self.candidates(training=True), self.args.search_temperature * noise
+            choice, action = self.search(state, action, allowed, self.critics, candidates, temperature)
         action = (action + noise * torch.randn_like(action)).clamp(-1, 1)
         if not self.args.search_actions:
             choice = self.choose(state, action, allowed, self.critics)
@@ -589,8 +610,10 @@ class Learner(nn.Module):
         condition, change = self.condition_and_change(batch)
         z, mean, log_std = vae.encode(condition, batch.parameters)
         features = vae.decode(condition, z)
-        reconstruction = F.mse_loss(vae.parameter_head(features), batch.parameters)
         dynamics = F.mse_loss(vae.dynamics_head(features), change)
+        if not args.code_by_state:
+            features = vae.decode(vae.for_coding(condition), z)
+        reconstruction = F.mse_loss(vae.parameter_head(features), batch.parameters)
         kl = kl_divergence(mean, log_std)
         self.vae_optimiser.zero_grad()
         (args.reconstruction_weight * reconstruction + args.dynamics_weight * dynamics + args.kl_weight * kl).backward()
@@ -610,7 +633,7 @@ class Learner(nn.Module):
         z, _, _ = vae.encode(condition, batch.parameters)
         middle, half = central_range(z, self.args.latent_select_range)
         agent.latent_middle.copy_(middle)
-        agent.latent_half.copy_(half)
+        agent.latent_half.copy_(half * self.args.latent_stretch)
         self.dynamics_error.copy_(F.mse_loss(vae.dynamics_head(vae.decode(condition, z)), change))
 
     @torch.no_grad()
@@ -627,7 +650,9 @@ class Learner(nn.Module):
             stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
         e = torch.where(stale_e, add_clipped_noise(row, args.relabel_noise, 0.5).clamp(-1, 1), e)
         shares = {"charts/relabelled_e": stale_e.float().mean()}
-        if not args.vae_updates:  # a frozen decoder's codes drift only as the observation scaling settles
+        if (
+            not args.vae_updates
+        ):  # a frozen decoder's codes can drift only with the scaling of the state, if it reads that
             return torch.cat([e, u], dim=1), shares
 
         z = u if args.relabel_raw_latent else agent.stretch(u)
@@ -646,12 +671,13 @@ class Learner(nn.Module):
         action = add_clipped_noise(self.actor_target(state), args.policy_noise, args.noise_clip)
         action = action.clamp(args.target_action_min, args.target_action_max)
         if args.search_actions:
-            _, action = agent.search(state, action, allowed, self.critics_target, agent.shifted_points())
+            _, action = agent.search(state, action, allowed, self.critics_target, agent.candidates(training=True))
         elif agent.acts_by_row:
             action[:, : agent.embed_dim] = agent.chosen_row(state, action, allowed, self.critics_target)
         if args.value_max:
             # The first critic has picked and the second judges. The lower would tax every step of a plan.
-            return (reward / args.value_max + discount * self.critics_target(state, action)[1].sigmoid()).clamp(max=1)
+            share = reward / args.value_max + discount * self.critics_target(state, action)[1].sigmoid()
+            return share.clamp(0.005, 1)  # until the first prize, targets of 0 would drive the outputs down for ever
         return self.reward_scale * reward + discount * self.critics_target(state, action).amin(dim=0)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
@@ -665,6 +691,10 @@ class Learner(nn.Module):
         self.critic_optimiser.zero_grad()
         loss.backward()
         self.critic_optimiser.step()
+        if self.args.search_actions:
+            count = len(self.agent.taken_choice)
+            self.agent.taken_choice.copy_(sequence[0].choice[:count])
+            self.agent.taken_u.copy_(self.agent.split(action)[1][:count])
         metrics |= {"losses/qf_loss": loss.detach(), "losses/qf1_values": values[0].detach().mean()}
         if with_actor:
             metrics["losses/actor_loss"] = self.update_actor(state, self.agent.task.allowed(sequence[0].observation))

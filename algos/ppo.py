@@ -99,7 +99,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "norm_adv": False, "ent_coef": 0.015, "parameter_ent_coef": 0.001,
             "log_frequency": 4096, "eval_frequency": 8192, "stop_return": 0.998,
         },
-        "Goal-v0": GOAL,
+        "Goal-v0": GOAL | {"total_timesteps": 2_000_000, "mixture_components": 32},
         "HardGoal-v0": GOAL,
         "CatchPoint-v0": HYBRID | {
             "total_timesteps": 2_000_000, "num_minibatches": 8, "update_epochs": 2,

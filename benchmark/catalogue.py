@@ -14,9 +14,9 @@ ROOT = Path(__file__).parent.parent
 HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-6", "move-8", "move-10")
 # A group is every script's suites for the tasks that match.
 GROUPS = {
-    "hybrid": (*HYBRID_TASKS, "platform-race", "goal-budget"),
+    "hybrid": (*HYBRID_TASKS, "platform-race"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
-    "ablations": ("*-without-*", "goal-budget", "goal-short"),
+    "ablations": ("*-without-*", "goal-short"),
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
 TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead"), "gpu": ("gpu_speed",)}
@@ -27,7 +27,7 @@ class Suite:
     script: str
     task: str
     command: str  # what follows `python`
-    seeds: range  # from 1; presets are tuned on seeds from 101
+    seeds: range  # presets are tuned on seeds from 101, and a suite moves on from any that have informed one
     resumable: bool = True
     uses: tuple[str, ...] = ()  # the scripts that a program of the benchmark's own imports
 
@@ -59,7 +59,8 @@ def read_suites() -> dict[str, Suite]:
         program, resumable = tasks.pop("program", f"algos/{file.stem}.py"), tasks.pop("resumable", True)
         uses = tuple(tasks.pop("uses", ()))
         for task, entry in tasks.items():
-            command, seeds = f"{program} {entry['flags']}", range(1, entry["seeds"] + 1)
+            first = entry.get("first_seed", 1)
+            command, seeds = f"{program} {entry['flags']}", range(first, first + entry["seeds"])
             suites.append(Suite(file.stem, task, command, seeds, resumable, uses))
     return {suite.name: suite for suite in suites}
 

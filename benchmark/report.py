@@ -106,10 +106,10 @@ def overall(results: Results) -> str:
 
 
 def budgets(results: Results) -> str:
-    """HyAR on the tasks where all its runs kept within the paper's steps: by default, or else in a -budget suite."""
+    """HyAR on the tasks where all its runs kept within the paper's steps."""
     rows, paper = [], PUBLISHED["HyAR-TD3 (Li et al., 2022, Table 2)"]
     for task, title, score, budget in zip(HYBRID_TASKS, TITLES, paper["scores"], paper["steps"], strict=True):
-        ours = results.get(f"hyar-{task}-budget") or results.get(f"hyar-{task}")
+        ours = results.get(f"hyar-{task}")
         if ours and (most := np.nan_to_num(ours.values("global_step")).max()) <= budget:
             rows.append([title, f"`{ours.suite.name}`", mean_score(ours), short(most), f"{score:g}", short(budget)])
     return table(["", "Suite", "`hyar.py`", "Its longest run", "The paper", "Its steps"], rows)
@@ -136,15 +136,15 @@ def every_seed(results: Results) -> str:
     for name, result in results.items():
         if result.suite.task.endswith("-race"):
             continue
-        seeds = listed(result.scores)
+        each = [f"`{name}`", str(result.suite.seeds[0]), listed(result.scores)]
         if result.failed:
-            rows.append([f"`{name}`", seeds, *[""] * 6])
+            rows.append([*each, *[""] * 6])
             continue
         spread = interval(result.scores) if len(result.runs) >= 4 else ""
         episodes = f"{result.runs[0]['eval_episodes']:,}"
-        rows.append([f"`{name}`", seeds, mean_score(result), spread, episodes, *cost(result), result.processor])
-    header = ["Suite", "Seeds from 1", "Mean", "Interquartile mean", "Episodes", "Steps", "CPU time", "Processor"]
-    return table(header, rows)
+        rows.append([*each, mean_score(result), spread, episodes, *cost(result), result.processor])
+    scores = ["First seed", "Scores", "Mean", "Interquartile mean"]
+    return table(["Suite", *scores, "Episodes", "Steps", "CPU time", "Processor"], rows)
 
 
 def races(results: Results) -> str:

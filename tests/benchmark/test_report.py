@@ -29,7 +29,7 @@ def test_runs_are_resampled_within_their_own_task():
 def test_a_cell_has_the_score_its_cost_and_any_clipping():
     results = result("ppo-goal", [{"eval_success": 0.8}, {"eval_success": 0.9}], reward_min=0.0)
     assert "| `ppo.py` | not run | <b>0.850†</b><br>2.0M, 60 s | not run |" in report.headline(results)
-    assert "| `ppo-goal` | 0.800, 0.900 | 0.850† |  | 2,000 | 2.0M | 60 s | Fast |" in report.every_seed(results)
+    assert "| `ppo-goal` | 1 | 0.800, 0.900 | 0.850† |  | 2,000 | 2.0M | 60 s | Fast |" in report.every_seed(results)
     assert "incomplete" in report.overall(results)
 
 
@@ -44,7 +44,7 @@ def test_a_time_from_another_processor_is_marked():
 def test_a_failed_run_leaves_no_mean():
     results = result("ppo-goal", [{"eval_success": 0.8}, {"error": "it broke"}])
     assert "1 of 2 failed" in report.headline(results)
-    assert "| `ppo-goal` | 0.800, failed |  |" in report.every_seed(results)
+    assert "| `ppo-goal` | 1 | 0.800, failed |  |" in report.every_seed(results)
     assert "| 1 of 2 failed |" in report.budgets(result("hyar-goal", [{"global_step": 10}, {"error": "it broke"}]))
 
 
@@ -74,10 +74,10 @@ def test_only_runs_within_the_papers_steps_count_at_its_budget():
     def runs(*steps):
         return [{"global_step": each, "eval_success": 0.5} for each in steps]
 
-    results = result("hyar-goal", runs(6e5)) | result("hyar-goal-budget", runs(2e5, 3e5))
+    results = result("hyar-goal", runs(2e5, 3e5))
     results |= result("hyar-hard-goal", runs(1e5, 4e5)) | result("hyar-move-8", runs(5e5))
     assert report.budgets(results).splitlines()[2:] == [
-        "| Goal | `hyar-goal-budget` | 0.500 | 300k | 0.78 | 300k |",
+        "| Goal | `hyar-goal` | 0.500 | 300k | 0.78 | 300k |",
         "| Move 8 | `hyar-move-8` | 0.500 | 500k | 0.89 | 1.0M |",
     ]
 
@@ -88,6 +88,17 @@ def test_an_ablation_stands_beside_the_same_seeds_of_its_suite():
     assert report.ablations(results).splitlines()[2:] == [
         "| `hyar-goal` | waves | 0.900, 0.800 | 2.0M | 0.500, failed |  |"
     ]
+
+
+def test_no_suite_reports_a_tuning_seed_and_ablations_and_races_share_theirs():
+    suites = read_suites()
+    for name, suite in suites.items():
+        assert 0 < suite.seeds[0] <= suite.seeds[-1] < 101
+        whole, _, part = name.partition("-without-")
+        if part:
+            assert suite.seeds == suites[whole].seeds[: len(suite.seeds)]
+        if name.startswith("sb3_") and name.endswith("-race"):
+            assert suite.seeds == suites[name[4:].replace("td3", "ddpg")].seeds
 
 
 def test_a_result_of_other_flags_is_refused(tmp_path):

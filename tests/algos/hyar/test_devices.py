@@ -18,7 +18,8 @@ SETTINGS = {
     "general": {},
     "paper": {"preset": "paper"},
     "every option": {"masked": True, "n_step": 3, "discount_by_duration": True},
-    "search": {"masked": True, "search_actions": 8, "latent_waves": 2, "value_max": 5.0, "reward_min": 0.0},
+    "search": {"masked": True, "search_actions": 8, "search_taken": 4, "latent_waves": 2},
+    "shares and plain codes": {"value_max": 5.0, "reward_min": 0.0, "code_by_state": False},
 }
 
 

@@ -37,6 +37,7 @@ def test_it_answers_a_cue(layout, observation, tmp_path):
 
 def test_it_learns_by_search_with_a_frozen_representation_under_a_mask(tmp_path):
     settings = {"search_actions": 16, "latent_waves": 2, "value_max": 3.0, "reward_min": 0.0, "vae_updates": 0}
+    settings |= {"search_taken": 4, "code_by_state": False, "latent_stretch": 1.3}
     assert learned_return(tmp_path, "Market-v0", **settings) > 2.55  # of 3
 
 

@@ -63,6 +63,7 @@ def test_the_paper_preset_is_the_published_method():
         **dict.fromkeys(("anneal_lr", "scale_rewards", "linear_dynamics", "relabel_raw_latent"), False),
         **dict.fromkeys(("stop_return", "reward_min", "reward_max", "pretrain_learning_rate")),
         **{"invert_gradients": True, "search_actions": 0, "latent_waves": 0, "value_max": None},
+        **{"code_by_state": True, "latent_stretch": 1},
     }
     args = parse_args(Args, ["--env-id", "Goal-v0", "--preset", "paper"])
     assert {name: getattr(args, name) for name in published} == published

@@ -256,21 +256,21 @@ def searching_learner(function, **settings):
 )
 def test_a_search_takes_the_best_allowed_of_the_points_and_the_actors_action(peak, allowed, choice, action):
     agent = searching_learner(lambda state, action: -(action - tensor(peak)).square().sum(dim=1)).agent
-    state, points = torch.zeros(1, READINGS), tensor([[0.5, 0.5], [0.1, 0.75], [-1.0, 0.0]])
-    found = agent.search(state, agent.actor(state), tensor([allowed]), agent.critics, points)
+    state, candidates = torch.zeros(1, READINGS), (tensor([2, 1, 0]), tensor([[0.5], [0.75], [0.0]]))
+    found = agent.search(state, agent.actor(state), tensor([allowed]), agent.critics, candidates)
     assert_close(found, (tensor([choice]), tensor([action])))
 
 
 def test_a_heated_search_draws_from_the_softmax():
     agent = searching_learner(lambda state, action: torch.where(action[:, 0] > 0, 2 * np.log(3), 0.0)).agent
     state, heat = torch.zeros(4000, READINGS), torch.full((4000, 1), 2.0)
-    choice, _ = agent.search(state, agent.actor(state), None, agent.critics, tensor([[0.8, 0.0]]), heat)
+    choice, _ = agent.search(state, agent.actor(state), None, agent.critics, (tensor([2]), tensor([[0.0]])), heat)
     assert (choice == 2).float().mean() == pytest.approx(3 / 4, abs=0.02)
 
 
 def test_exploration_heats_the_search_by_the_temperature_times_the_noise():
     agent = searching_learner(lambda state, action: np.log(3) * (action[:, 0] > 0.4), search_temperature=4.0).agent
-    agent.shifted_points = lambda: tensor([[0.8, 0.0]])
+    agent.candidates = lambda training: (tensor([2]), tensor([[0.0]]))
     choice, _, _ = agent.explore(torch.zeros(4000, READINGS), torch.full((4000, 1), 0.25), 0.0)
     assert (choice == 2).float().mean() == pytest.approx(3 / 4, abs=0.02)
 
@@ -286,18 +286,65 @@ def test_acting_exploring_and_targets_all_search():
 
 def test_shifted_points_move_together_and_stay_even():
     agent = make_learner(search_actions=8, latent_dim=1).agent
-    first, second = (agent.shifted_points()[:, -1].sort().values for _ in range(2))
+    first, second = (agent.candidates(training=True)[1][:, 0].sort().values for _ in range(2))
     assert_close(first.diff(), torch.full((7,), 0.25))
     assert -1 <= first[0] < -0.75
     assert not torch.equal(first, second)
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_every_choice_has_an_equal_share_of_a_search_wherever_its_row_is(training):
+    agent = make_learner(search_actions=256, embed_dim=1).agent
+    set_rows(agent, [0.7, 0.8, 0.9])
+    assert sorted(agent.candidates(training)[0].bincount().tolist()) == [85, 85, 86]
+
+
+def test_a_search_also_weighs_actions_of_the_latest_batch():
+    learner = make_learner(search_actions=8, search_taken=3, batch_size=16, vae_updates=0)
+    batch = learner.replay.sample(16)
+    learner.replay.sample_sequence = lambda size, steps: [batch]
+    learner.update(with_actor=False)
+    for training, spread, taken in (True, 8, 3), (False, 256, 16):
+        choices, u = learner.agent.candidates(training)
+        assert_close(
+            (choices[spread:], u[spread:]), (batch.choice[:taken], learner.agent.split(batch.extra)[1][:taken])
+        )
+
+
+@pytest.mark.parametrize("by_state", [True, False])
+def test_a_code_depends_on_the_state_only_if_asked_and_on_the_choice_always(by_state):
+    agent = make_learner(code_by_state=by_state).agent
+    vae, action = agent.representation, torch.full((3, agent.action_size), 0.5)
+    state, choice = tensor([[1.0], [-1.0], [1.0]]).expand(3, READINGS), tensor([1, 1, 2])
+    encoded = vae.encode(vae.condition(state, choice), action[:, :2])[1]
+    for first, other_state, other_choice in encoded, agent.parameters_for(state, choice, action):
+        assert torch.allclose(first, other_state) != by_state
+        assert not torch.allclose(first, other_choice)
+
+
+@pytest.mark.parametrize(("dynamics_weight", "reads_state"), [(0.0, False), (1.0, True)])
+def test_without_state_in_the_codes_only_the_dynamics_learn_from_it(dynamics_weight, reads_state):
+    learner = make_learner(code_by_state=False, dynamics_weight=dynamics_weight)
+    learner.update_representation(pretraining=True)
+    assert learner.agent.representation.decoder_condition[0].weight.grad[:, :READINGS].any() == reads_state
+
+
+def test_the_latent_range_is_stretched_about_its_middle():
+    def constraint(stretch):
+        learner = make_learner(latent_stretch=stretch)
+        learner.update_constraint(pretraining=True)
+        return learner.agent.latent_middle, learner.agent.latent_half
+
+    middle, half = constraint(1.0)
+    assert_close(constraint(1.5), (middle, 1.5 * half))
+
+
 def test_under_value_max_a_target_is_a_share_of_it():
     learner = make_learner(value_max=10.0, reward_min=0.0, gamma=0.8)
     learner.critics_target = Critics(lambda state, action: torch.zeros(len(state)), gap=np.log(3))  # the second is 3/4
-    steps = [transition(2), transition(2, terminated=True), transition(9)]
+    steps = [transition(2), transition(2, terminated=True), transition(9), transition(0, terminated=True)]
     targets = [learner.target([step._replace(next_observation=torch.zeros(1, READINGS))]).item() for step in steps]
-    assert targets == pytest.approx([0.2 + 0.8 * 0.75, 0.2, 1.0])
+    assert targets == pytest.approx([0.2 + 0.8 * 0.75, 0.2, 1.0, 0.005])
 
 
 def test_under_value_max_the_loss_is_a_cross_entropy():
