@@ -430,7 +430,8 @@ class Agent(nn.Module):
 
         Training takes a few, and moves the spread ones by one random step that wraps round.
         """
-        points, taken = self.points, slice(self.args.search_taken if training else None)
+        points: Tensor = self.points
+        taken = slice(self.args.search_taken if training else None)
         if training:
             points = (points[: self.args.search_actions] + torch.rand_like(points[0])) % 1
         choices = (points[:, 0] * self.task.actions.num_choices).long()
