@@ -138,7 +138,7 @@ class Args(RunArgs):
     reward_max: Finite | None = None
     """clip training rewards from above"""
     value_max: Positive | None = None
-    """the highest possible return; the critics then predict a share of it through a sigmoid. Needs --reward-min 0"""
+    """the highest possible return; the critics then predict a share of it, from 0.5% to all. Needs --reward-min 0"""
 
     # TD3. Six settings of nnabla-rl's HyAR have no flag, as they concern recurrent models, which it does not support:
     # actor_unroll_steps, actor_burn_in_steps, actor_reset_rnn_on_terminal, critic_unroll_steps, critic_burn_in_steps
@@ -186,7 +186,7 @@ class Args(RunArgs):
     search_actions: Annotated[int, Range(0, SEARCH_POINTS)] = 0
     """latent actions, spread over the whole space, that the critic weighs against the actor's; evaluation takes 256"""
     search_taken: Annotated[int, Range(0, SEARCH_POINTS)] = 0
-    """actions of the latest batch that a search also weighs, whatever their states; evaluation takes up to 256"""
+    """actions from the last update's batch that --search-actions also weighs; evaluation takes up to 256 of them"""
     latent_waves: Annotated[int, Range(0, 8)] = 0
     """octaves of sines and cosines of u that the critics also read, so that they can see narrow peaks"""
 
@@ -401,8 +401,8 @@ class Agent(nn.Module):
         if args.search_actions:  # a point is a choice, as a share of K, and then u, each within [0, 1)
             self.points = nn.Buffer(torch.quasirandom.SobolEngine(1 + latent_dim).draw(SEARCH_POINTS), persistent=False)
             remembered = min(args.batch_size, SEARCH_POINTS) if args.search_taken else 0
-            self.taken_choice = nn.Buffer(torch.zeros(remembered, dtype=torch.int64))
-            self.taken_u = nn.Buffer(torch.zeros(remembered, latent_dim))
+            self.taken_choice = nn.Buffer(torch.zeros(remembered, dtype=torch.int64), persistent=remembered > 0)
+            self.taken_u = nn.Buffer(torch.zeros(remembered, latent_dim), persistent=remembered > 0)
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
         return action[:, : self.embed_dim], action[:, self.embed_dim :]
@@ -651,9 +651,7 @@ class Learner(nn.Module):
             stale_e = nearest_rows(e, vae.rows(), None, 1)[1] != batch.choice[:, None]
         e = torch.where(stale_e, add_clipped_noise(row, args.relabel_noise, 0.5).clamp(-1, 1), e)
         shares = {"charts/relabelled_e": stale_e.float().mean()}
-        if (
-            not args.vae_updates
-        ):  # a frozen decoder's codes can drift only with the scaling of the state, if it reads that
+        if not args.vae_updates:  # a frozen decoder's codes can drift only with the scaling of the state
             return torch.cat([e, u], dim=1), shares
 
         z = u if args.relabel_raw_latent else agent.stretch(u)

@@ -27,7 +27,7 @@ class Suite:
     script: str
     task: str
     command: str  # what follows `python`
-    seeds: range  # presets are tuned on seeds from 101, and a suite moves on from any that have informed one
+    seeds: range  # from `first_seed`, or from 1; presets are tuned on seeds from 101
     resumable: bool = True
     uses: tuple[str, ...] = ()  # the scripts that a program of the benchmark's own imports
 

@@ -11,9 +11,12 @@ import tomllib
 
 import pytest
 import torch
+import tyro
 
-from tests.scripts import ROOT, tiny_flags
-from wrappers.training import RunArgs
+from benchmark import scores
+from benchmark.catalogue import select
+from tests.scripts import ROOT, script, tiny_flags
+from wrappers.training import RunArgs, parse_args
 from wrappers.training.ranges import flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,14 +59,14 @@ def test_the_walk_from_an_env_file_to_a_loaded_policy(tmp_path):
 
     env_file, *later = blocks(WALKTHROUGH, "python")
     (tmp_path / "putting.py").write_text(env_file, encoding="utf-8")
-    _, script, *flags = shlex.split(blocks(WALKTHROUGH, "bash")[0].replace("\\\n", " "))
-    assert blocks(WALKTHROUGH, "text")[0] in python(ROOT / script, *flags, "--no-cuda")
+    _, file, *flags = shlex.split(blocks(WALKTHROUGH, "bash")[0].replace("\\\n", " "))
+    assert blocks(WALKTHROUGH, "text")[0] in python(ROOT / file, *flags, "--no-cuda")
     python("-c", "\n".join(later))
 
 
 def test_the_walk_through_a_change_to_a_copy(tmp_path, monkeypatch):
     from algos import hyar
-    from wrappers.training import parse_args, plot
+    from wrappers.training import plot
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -92,6 +95,26 @@ def test_the_walk_through_a_change_to_a_copy(tmp_path, monkeypatch):
     assert (tmp_path / "runs.png").exists()
     run_examples(COPYING)
     del sys.modules["softer"]
+
+
+def commands(pattern):
+    """The groups of every command in the docs that matches after its `python`."""
+    text = "".join(code for page in PAGES for code in blocks(page, "bash")).replace("\\\n", " ")
+    found = re.findall(rf"python {pattern}", text)
+    assert found
+    return found
+
+
+def test_every_new_run_in_the_docs_has_flags_that_its_script_takes():
+    for name, flags in commands(r"(?:algos/|-m algos\.)(\w+)(?:\.py)? (--env-id [^;\n]*)"):
+        flags = shlex.split(flags, comments=True)
+        assert parse_args(script(name).Args, flags).env_id == flags[1]
+
+
+def test_every_benchmark_in_the_docs_has_something_to_run():
+    for flags in commands(r"-m benchmark\.scores (.*)"):
+        args = tyro.cli(scores.Args, args=shlex.split(flags, comments=True))
+        assert select(args.suites, args.scripts, args.tasks)
 
 
 def test_the_install_page_lists_every_extra():

@@ -90,6 +90,14 @@ def test_an_ablation_stands_beside_the_same_seeds_of_its_suite():
     ]
 
 
+def test_a_suite_may_start_from_a_later_seed_and_the_table_says_which():
+    suite = read_suites()["hyar-goal"]
+    assert list(suite.seeds) == [6, 7, 8, 9, 10]
+    results = result("hyar-goal", [{"eval_success": 0.5}])
+    results["hyar-goal"].suite = suite
+    assert "| `hyar-goal` | 6 | 0.500 |" in report.every_seed(results)
+
+
 def test_no_suite_reports_a_tuning_seed_and_ablations_and_races_share_theirs():
     suites = read_suites()
     for name, suite in suites.items():

@@ -117,6 +117,24 @@ def test_a_run_from_before_a_setting_existed_loads_without_the_presets_value_of_
     assert callable(hyar.load_policy(tmp_path))
 
 
+def test_a_search_without_taken_actions_saves_nothing_for_them(tmp_path):
+    run_briefly(tmp_path, env_id="Goal-v0", num_envs=16, search_taken=0)
+    assert not [name for name in load_run(tmp_path, Args)[2]["agent"] if "taken" in name]
+    assert callable(load_policy(tmp_path))
+
+
+def test_a_loaded_policy_searches_the_fixed_points_and_the_trained_ones_taken_actions(tmp_path, monkeypatch):
+    finishes = record_calls(monkeypatch, Run, "finish")
+    run_briefly(tmp_path, env_id="Goal-v0", num_envs=16)
+    trained = finishes[0][1][0].__self__
+    searches = record_calls(monkeypatch, hyar.Agent, "search")
+    load_policy(tmp_path)(gym.make("Goal-v0").reset(seed=0)[0])
+    choices, u = searches[0][1][4]
+    assert len(choices) == 256 + BRIEF["batch_size"]
+    assert u[256:].all()
+    assert_close((choices, u), trained.candidates(training=False))
+
+
 def test_b4_no_replay_holds_anything_in_unused_slots(tmp_path, monkeypatch):
     calls = record_calls(monkeypatch, hyar.Learner, "update")
     run_briefly(tmp_path, env_id="Goal-v0", preset="general", candidate_rows=1)
