@@ -95,7 +95,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
         },
         "Goal-v0": GOAL,
-        "HardGoal-v0": GOAL | {"total_timesteps": 1_200_000, "train_frequency": 64, "eval_frequency": 100_000},
+        "HardGoal-v0": GOAL | {
+            "total_timesteps": 2_400_000, "train_frequency": 64, "buffer_size": 400_000, "eval_frequency": 100_000,
+        },
         "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
             "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
             "gamma": 0.95, "pretrain_steps": 20_000,
