@@ -77,14 +77,14 @@ PAPER_GOAL = {
     "vae_buffer_size": 2_000_000,
 }
 GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-    "total_timesteps": 299_776, "num_envs": 256, "train_frequency": 32, "gamma": 0.995,  # within the paper's steps
+    "total_timesteps": 2_800_000, "num_envs": 256, "train_frequency": 64, "buffer_size": 400_000, "gamma": 0.995,
     "reward_min": 0.0, "value_max": 50.0, "learning_rate": 5e-3, "tau": 0.2, "policy_noise": 0.02,
     "candidate_rows": 1, "search_actions": 24, "search_taken": 8, "latent_waves": 3, "relabel_noise": 0.02,
     "exploration_noise_start": 0.3, "exploration_noise": 0.05, "noise_decay_share": 0.2, "random_action_share": 0.08,
     "embed_dim": 6, "latent_dim": 2, "code_by_state": False, "reconstruction_weight": 4.0, "kl_weight": 0.01,
-    "latent_select_range": 99.5, "latent_stretch": 1.3,
+    "latent_select_range": 99.5, "latent_stretch": 2.0,
     "pretrain_steps": 30_000, "pretrain_updates": 1000, "vae_updates": 0,
-    "eval_frequency": 50_000, "validation_episodes": 200, "eval_episodes": 1000,
+    "eval_frequency": 100_000, "validation_episodes": 200, "eval_episodes": 1000,
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
@@ -95,9 +95,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 4000, "validation_episodes": 500, "stop_return": 0.999,
         },
         "Goal-v0": GOAL,
-        "HardGoal-v0": GOAL | {
-            "total_timesteps": 2_400_000, "train_frequency": 64, "buffer_size": 400_000, "eval_frequency": 100_000,
-        },
+        "HardGoal-v0": GOAL,
         "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
             "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
             "gamma": 0.95, "pretrain_steps": 20_000,

@@ -94,11 +94,11 @@ CLASSIC = {
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "Platform-v0": HYBRID | {
-            "total_timesteps": 200_000, "num_envs": 192, "num_steps": 4, "num_minibatches": 2, "update_epochs": 3,
+            "total_timesteps": 1_000_000, "num_envs": 192, "num_steps": 4, "num_minibatches": 2, "update_epochs": 3,
             "observation_scaling": "bounds", "scale_rewards": False, "hidden_size": 48, "initial_log_std": -0.8,
             "learning_rate": 9.5e-3, "max_grad_norm": 0.13, "gamma": 0.975, "gae_lambda": 0.92, "norm_adv": False,
             "clip_coef": 0.27, "vf_coef": 0.3, "ent_coef": 0.028, "parameter_ent_coef": 0.001,
-            "log_frequency": 4096, "eval_frequency": 8192, "stop_return": 0.998,
+            "log_frequency": 4096, "eval_frequency": 8192, "validation_episodes": 1000, "stop_return": 0.9995,
         },
         "Goal-v0": GOAL | {"total_timesteps": 2_000_000, "mixture_components": 32},
         "HardGoal-v0": GOAL,
@@ -116,8 +116,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,
         },
         "Acrobot-v1": CLASSIC | {
-            "total_timesteps": 500_000, "num_envs": 64, "num_steps": 16, "num_minibatches": 2, "learning_rate": 4.5e-3,
-            "gae_lambda": 0.88, "clip_coef": 0.25, "vf_coef": 0.8, "ent_coef": 0.06, "eval_frequency": 125_000,
+            "total_timesteps": 500_000, "num_envs": 64, "learning_rate": 4e-3, "gae_lambda": 0.85, "ent_coef": 0.04,
+            "eval_frequency": 125_000,
         },
         "Pendulum-v1": CLASSIC | {"activation": "relu", "gamma": 0.96, "initial_log_std": 0.0},
         "ALE/*": PAPER_CLASSIC | PAPER_ATARI,

@@ -64,13 +64,13 @@ def mean_score(result: Result) -> str:
     return number(result.scores.mean()) + "†" * (result.settings.get("reward_min") is not None)
 
 
-def cell(result: Result | None, usual_processor: str) -> str:
+def cell(result: Result | None, marks: dict[str, str]) -> str:
     if result is None:
         return "not run"
     if result.failed:
         return mean_score(result)
     steps, seconds = cost(result)
-    seconds = seconds if result.processor == usual_processor else f"*{seconds}*"
+    seconds += marks[result.processor]
     return f"<b>{mean_score(result)}</b>{' (1 seed)' * (len(result.runs) == 1)}<br>{steps}, {seconds}"
 
 
@@ -83,12 +83,13 @@ def headline(results: Results) -> str:
     ours = hybrid_results(results)
     counts = Counter(result.processor for row in ours.values() for result in row if result and not result.failed)
     usual, *others = [name for name, _ in counts.most_common()] or [""]
-    rows = [[label(script), *(cell(result, usual) for result in row)] for script, row in ours.items()]
+    marks = {usual: ""} | {name: f"<sup>{chr(ord('a') + index)}</sup>" for index, name in enumerate(others)}
+    rows = [[label(script), *(cell(result, marks) for result in row)] for script, row in ours.items()]
     for source, entry in PUBLISHED.items():
         scores = ["" if math.isnan(score) else f"{score:g}" for score in entry["scores"]]
         rows.append([source + " ‡" * entry.get("second_hand", False), *scores])
-    italics = f" Times in italics: {', '.join(others)}." if others else ""
-    return f"{table(['', *TITLES], rows)}\n\nProcessor: {usual}.{italics}"
+    processors = ", ".join(marks[name] + name for name in marks)
+    return f"{table(['', *TITLES], rows)}\n\nProcessor: {processors}."
 
 
 def interval(*scores_by_task: np.ndarray) -> str:
@@ -106,10 +107,10 @@ def overall(results: Results) -> str:
 
 
 def budgets(results: Results) -> str:
-    """HyAR on the tasks where all its runs kept within the paper's steps."""
+    """HyAR on the tasks where all its runs kept within the paper's steps: in a -budget suite, or by default."""
     rows, paper = [], PUBLISHED["HyAR-TD3 (Li et al., 2022, Table 2)"]
     for task, title, score, budget in zip(HYBRID_TASKS, TITLES, paper["scores"], paper["steps"], strict=True):
-        ours = results.get(f"hyar-{task}")
+        ours = results.get(f"hyar-{task}-budget") or results.get(f"hyar-{task}")
         if ours and (most := np.nan_to_num(ours.values("global_step")).max()) <= budget:
             rows.append([title, f"`{ours.suite.name}`", mean_score(ours), short(most), f"{score:g}", short(budget)])
     return table(["", "Suite", "`hyar.py`", "Its longest run", "The paper", "Its steps"], rows)

@@ -37,8 +37,10 @@ def test_a_time_from_another_processor_is_marked():
     results = result("ppo-goal", [{"eval_success": 0.8}]) | result("ppo-hard-goal", [{"eval_success": 0.7}])
     assert report.headline(results).endswith("\n\nProcessor: Fast.")
     results |= result("ppo-platform", [{"cpu_seconds": 200, "processor": "Slow"}])
-    assert "2.0M, *200 s* | <b>0.800</b> (1 seed)<br>2.0M, 60 s |" in report.headline(results)
-    assert report.headline(results).endswith("\n\nProcessor: Fast. Times in italics: Slow.")
+    results |= result("ppo-move-4", [{"cpu_seconds": 300, "processor": "Slower"}])
+    assert "2.0M, 200 s<sup>a</sup> | <b>0.800</b> (1 seed)<br>2.0M, 60 s |" in report.headline(results)
+    assert "2.0M, 300 s<sup>b</sup> |" in report.headline(results)
+    assert report.headline(results).endswith("\n\nProcessor: Fast, <sup>a</sup>Slow, <sup>b</sup>Slower.")
 
 
 def test_a_failed_run_leaves_no_mean():
@@ -74,10 +76,10 @@ def test_only_runs_within_the_papers_steps_count_at_its_budget():
     def runs(*steps):
         return [{"global_step": each, "eval_success": 0.5} for each in steps]
 
-    results = result("hyar-goal", runs(2e5, 3e5))
+    results = result("hyar-goal", runs(6e5)) | result("hyar-goal-budget", runs(2e5, 3e5))
     results |= result("hyar-hard-goal", runs(1e5, 4e5)) | result("hyar-move-8", runs(5e5))
     assert report.budgets(results).splitlines()[2:] == [
-        "| Goal | `hyar-goal` | 0.500 | 300k | 0.78 | 300k |",
+        "| Goal | `hyar-goal-budget` | 0.500 | 300k | 0.78 | 300k |",
         "| Move 8 | `hyar-move-8` | 0.500 | 500k | 0.89 | 1.0M |",
     ]
 

@@ -3,10 +3,22 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from wrappers.errors import UsageError
 from wrappers.training.episode_plot import EpisodeWatcher, plot_episodes
+from wrappers.training.folder import METRICS
 from wrappers.training.runs_plot import plot_runs
+
+
+def _only_runs(names: list[str]) -> list[str]:
+    """`runs/*` also matches what lies beside the runs, such as the folder of a benchmark or a sweep."""
+    others = [name for name in names if Path(name).exists() and not Path(name, METRICS).exists()]
+    if len(others) == len(names):
+        return names  # for `plot_runs` to explain
+    for name in others:
+        print(f"Left out {name}, which has no {METRICS}.", file=sys.stderr)
+    return [name for name in names if name not in others]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -27,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     try:
         if args.command == "runs":
-            plot_runs(args.run_dirs, output := args.output, x=args.x, metrics=args.metrics)
+            plot_runs(_only_runs(args.run_dirs), output := args.output, x=args.x, metrics=args.metrics)
         else:
             watcher = EpisodeWatcher(args.run_dir, args.output, window=args.window, seconds=args.seconds)
             output = watcher.output

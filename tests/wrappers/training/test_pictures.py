@@ -108,9 +108,20 @@ def test_the_commands_write_their_files(capsys):
     assert Path("runs.png").read_bytes()[1:4] == Path("a/episodes.png").read_bytes()[1:4] == b"PNG"
 
 
+def test_the_command_names_and_leaves_out_what_lies_beside_the_runs(capsys):
+    Path("benchmark").mkdir(), Path("notes.txt").touch()
+    main(["runs", "benchmark", write_run("a", [1, 2]), "notes.txt"])
+    printed = capsys.readouterr()
+    assert printed.out == "Wrote runs.png\n"
+    assert printed.err == "".join(
+        f"Left out {name}, which has no metrics.jsonl.\n" for name in ("benchmark", "notes.txt")
+    )
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        ("runs .", "config.json.*Name an intact run folder"),
         ("runs a nowhere", "nowhere.config.json.*Name an intact run folder"),
         ("runs empty", "nothing to plot"),
         ("runs a --metrics eval/retrun", "has logged eval/retrun. Choose metrics from: eval/return"),
