@@ -16,7 +16,7 @@ HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-
 GROUPS = {
     "hybrid": (*HYBRID_TASKS, "goal-budget", "platform-race"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
-    "ablations": ("*-without-*", "goal-budget", "goal-short"),
+    "ablations": ("*-without-*", "goal-budget", "goal-short"),  # Platform's are compared with its suite in "hybrid"
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
 TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead"), "gpu": ("gpu_speed",)}

@@ -24,7 +24,7 @@ from wrappers.training import Finite, Run, RunArgs, command_line
 
 # Classic control has RL Baselines3 Zoo's tuned settings. Nobody has published any for the hybrid tasks: there both
 # agents get several copies and larger batches than their defaults, as our scripts do, and the same reward clipping.
-# Their steps are what fits in about the time of our longest runs. On Hard Move the flat Box has up to 2048 dimensions.
+# Their steps are what fits in a few minutes. On Hard Move the flat Box has up to 2048 dimensions.
 # fmt: off
 CLIPPED = {"reward_min": 0.0}
 ZOO_DQN = {"policy_kwargs": {"net_arch": [256, 256]}}

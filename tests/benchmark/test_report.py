@@ -93,11 +93,11 @@ def test_an_ablation_stands_beside_the_same_seeds_of_its_suite():
 
 
 def test_a_suite_may_start_from_a_later_seed_and_the_table_says_which():
-    suite = read_suites()["hyar-goal"]
+    suite = read_suites()["hyar-goal-budget"]
     assert list(suite.seeds) == [6, 7, 8, 9, 10]
-    results = result("hyar-goal", [{"eval_success": 0.5}])
-    results["hyar-goal"].suite = suite
-    assert "| `hyar-goal` | 6 | 0.500 |" in report.every_seed(results)
+    results = result("hyar-goal-budget", [{"eval_success": 0.5}])
+    results["hyar-goal-budget"].suite = suite
+    assert "| `hyar-goal-budget` | 6 | 0.500 |" in report.every_seed(results)
 
 
 def test_no_suite_reports_a_tuning_seed_and_ablations_and_races_share_theirs():
@@ -120,10 +120,10 @@ def test_a_result_of_other_flags_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("name", "older"), [("gamma", {"gamma": 0.5}), ("latent_waves", {})])
 def test_a_result_of_an_older_preset_is_refused(name, older, tmp_path):
-    saved = json.loads((report.Args().results / "hyar-goal.json").read_text())
+    saved = json.loads((report.Args().results / "hyar-goal-budget.json").read_text())
     del saved["settings"][name]
     saved["settings"] |= older
-    (tmp_path / "hyar-goal.json").write_text(json.dumps(saved))
+    (tmp_path / "hyar-goal-budget.json").write_text(json.dumps(saved))
     with pytest.raises(UsageError, match=f"a preset with another {name}\\. Run"):
         read_results(tmp_path)
 
