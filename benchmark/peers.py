@@ -6,6 +6,7 @@ Hybrid and continuous actions reach them as the flat Box of `wrappers.actions.Fl
 their compiled batches for them too. A run cannot be resumed or loaded.
 """
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -162,7 +163,7 @@ class RunEnv(VecEnv):
 
 
 def make_agent(args: Args, envs: VecEnv, device: torch.device) -> BaseAlgorithm:
-    kwargs = dict(args.agent_kwargs)
+    kwargs = deepcopy(args.agent_kwargs)  # the agents add their defaults to policy_kwargs
     if args.anneal:
         kwargs |= {name: LinearSchedule(kwargs[name], 0, 1) for name in ("learning_rate", "clip_range")}
     if args.preset == "td3":

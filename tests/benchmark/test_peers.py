@@ -34,6 +34,9 @@ def test_the_peer_learns(tmp_path):
     ("agent", "env_id"),
     [("ppo", "CartPole-v1"), ("sac", "Platform-v0"), ("dqn", "Acrobot-v1"), ("td3", "Pendulum-v1")],
 )
-def test_each_agent_takes_its_settings(agent, env_id, tmp_path):
+def test_each_agent_takes_its_settings_and_leaves_them_unchanged(agent, env_id, tmp_path):
     settings = {"total_timesteps": 32, "eval_episodes": 1, "max_episode_steps": 10, "run_dir": tmp_path}
-    assert train(Args(preset=agent, env_id=env_id, **settings))["global_step"] == 32
+    args = Args(preset=agent, env_id=env_id, **settings)
+    given = repr(args.agent_kwargs)
+    assert train(args)["global_step"] == 32
+    assert repr(args.agent_kwargs) == given
