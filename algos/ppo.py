@@ -116,8 +116,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,
         },
         "Acrobot-v1": CLASSIC | {
-            "total_timesteps": 500_000, "num_envs": 64, "learning_rate": 4e-3, "gae_lambda": 0.85, "ent_coef": 0.04,
-            "eval_frequency": 125_000,
+            "total_timesteps": 500_000, "num_envs": 48, "num_minibatches": 3, "learning_rate": 5e-3,
+            "gae_lambda": 0.85, "clip_coef": 0.3, "ent_coef": 0.05, "eval_frequency": 125_000,
         },
         "Pendulum-v1": CLASSIC | {"activation": "relu", "gamma": 0.96, "initial_log_std": 0.0},
         "ALE/*": PAPER_CLASSIC | PAPER_ATARI,
