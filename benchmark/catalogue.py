@@ -59,6 +59,9 @@ def read_suites() -> dict[str, Suite]:
         program, resumable = tasks.pop("program", f"algos/{file.stem}.py"), tasks.pop("resumable", True)
         uses = tuple(tasks.pop("uses", ()))
         for task, entry in tasks.items():
+            whole, _, part = task.partition("-without-")
+            if part:  # an ablation adds its flags to those of its whole, and starts from the same seed
+                entry = tasks[whole] | entry | {"flags": f"{tasks[whole]['flags']} {entry['flags']}"}
             first = entry.get("first_seed", 1)
             command, seeds = f"{program} {entry['flags']}", range(first, first + entry["seeds"])
             suites.append(Suite(file.stem, task, command, seeds, resumable, uses))

@@ -120,6 +120,12 @@ def test_the_ablations_group_has_each_ablation_and_no_unrelated_suite():
     assert names == {"ppo-goal-short", "ppo-goal-short-without-mixture", "ppo-goal-short-without-clipping"}
 
 
+def test_an_ablation_adds_its_flags_to_its_wholes_and_starts_from_the_same_seed():
+    whole, without = select(["hyar-goal-budget", "hyar-goal-budget-without-waves"], [], [])
+    assert without.command == f"{whole.command} --latent-waves 0"
+    assert list(without.seeds) == [6, 7]
+
+
 def test_the_speed_suite_runs_all_its_programs_and_reports_a_failure(monkeypatch):
     called = []
     monkeypatch.setattr(scores.subprocess, "call", lambda words, cwd: called.append(words[-1]) or -(len(called) == 2))
