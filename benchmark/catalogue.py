@@ -12,11 +12,11 @@ from wrappers import UsageError
 ROOT = Path(__file__).parent.parent
 
 HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-6", "move-8", "move-10")
-# A group is every script's suites for the tasks that match.
+# A group is every script's suites for the tasks that match, and any suite that it names.
 GROUPS = {
     "hybrid": (*HYBRID_TASKS, "goal-budget", "platform-race"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
-    "ablations": ("*-without-*", "goal-budget", "goal-short"),  # Platform's are compared with its suite in "hybrid"
+    "ablations": ("*-without-*", "goal-budget", "goal-short", "hyar-platform"),
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
 TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead"), "gpu": ("gpu_speed",)}
@@ -82,7 +82,7 @@ def select(names: list[str], scripts: list[str], tasks: list[str]) -> list[Suite
         suite.name: suite
         for name in names
         for suite in suites.values()
-        if suite.name == name or any(fnmatchcase(suite.task, pattern) for pattern in GROUPS.get(name, ()))
+        if suite.name in GROUPS.get(name, [name]) or any(fnmatchcase(suite.task, task) for task in GROUPS.get(name, ()))
         if suite.script in (scripts or [suite.script]) and suite.task in (tasks or [suite.task])
     }
     if not chosen:

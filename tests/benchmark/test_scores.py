@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from benchmark import catalogue, scores
-from benchmark.catalogue import Suite, select
+from benchmark.catalogue import Suite, read_suites, select
 from benchmark.job import read_curve
 from wrappers import UsageError
 
@@ -115,9 +115,11 @@ def test_a_long_curve_is_thinned_and_keeps_its_end(tmp_path):
     assert read_curve(tmp_path) == [[step, 0.123, 0.0, None] for step in range(0, 100, 3)]
 
 
-def test_the_ablations_group_has_each_ablation_and_no_unrelated_suite():
-    names = {suite.name for suite in select(["ablations"], ["ppo"], [])}
-    assert names == {"ppo-goal-short", "ppo-goal-short-without-mixture", "ppo-goal-short-without-clipping"}
+def test_the_ablations_group_has_each_ablation_with_its_whole_and_no_other_suite():
+    ablations = {name for name in read_suites() if "-without-" in name}
+    wholes = {"hyar-goal-budget", "hyar-platform", "ppo-goal-short"}
+    assert {name.partition("-without-")[0] for name in ablations} == wholes
+    assert {suite.name for suite in select(["ablations"], [], [])} == ablations | wholes
 
 
 def test_an_ablation_adds_its_flags_to_its_wholes_and_starts_from_the_same_seed():
