@@ -28,7 +28,7 @@ from wrappers.training import Run, log
 from wrappers.training.checkpoint import Checkpoints
 from wrappers.training.tracking import Tracker
 
-# Script -> env id, and about as many env steps as it takes to solve that task.
+# Script -> env id, and enough env steps to solve that task.
 CASES = {"hyar": ("Platform-v0", 64_000), "ppo": ("Platform-v0", 102_400), "dqn": ("CartPole-v1", 50_000)}
 # Cost -> the functions that it is spent in. None of them calls another.
 COSTS: dict[str, list[tuple[Any, str]]] = {
