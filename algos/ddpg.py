@@ -316,7 +316,7 @@ class Agent(nn.Module):
             return action.new_zeros(len(action), dtype=torch.int64), action, action
         if random_share is not None:
             at_random, scores = torch.rand_like(action[:, :1]) < random_share, action[:, : self.num_scores]
-            scores.copy_(torch.where(at_random, torch.rand_like(scores), scores))
+            scores.copy_(torch.where(at_random, 2 * torch.rand_like(scores) - 1, scores))
         if self.num_candidates == 1:
             choice = self.best_choices(action, observation, 1).squeeze(1)
             action = self.mask(action, observation)

@@ -120,7 +120,7 @@ class Args(RunArgs):
     takes_images = True
 
     env_id: str = "CartPole-v1"
-    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     observation_scaling: ObservationScaling = "standardise"
     """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
     reward_min: Finite | None = None

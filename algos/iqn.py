@@ -130,7 +130,7 @@ class Args(RunArgs):
     takes_images = True
 
     env_id: str = "CartPole-v1"
-    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     dataset: str | None = None
     """learn without acting, from a run's folder or a local Minari dataset; a step is then one update"""
     observation_scaling: ObservationScaling = "standardise"

@@ -87,9 +87,10 @@ class Args(RunArgs):
 
     algorithm = "mdq"
     presets = PRESETS
+    can_sample_actions = True
 
     env_id: str = "Pendulum-v1"
-    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     observation_scaling: ObservationScaling = "standardise"
     """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
     scale_rewards: bool = True
@@ -431,10 +432,13 @@ class Learner(nn.Module):
         return {name: value.detach() for name, value in metrics.items()}
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
-    """The trained policy, as a function from an observation to an action for `env.step`."""
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation to an action for `env.step`.
+
+    With `sample` it draws its actions, as in training.
+    """
     agent = load_agent(run_dir, Args, Agent)
-    return agent.task.user_policy(agent.act)
+    return agent.task.user_policy(agent.explore if sample else agent.act)
 
 
 def learn(run: Run, learner: Learner, args: Args) -> None:
@@ -460,7 +464,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):
             run.updates += 1
             run.log(update())
-        run.validate(agent.act)
+        run.validate(agent.explore if args.sample_actions else agent.act)
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -477,7 +481,7 @@ def train(args: Args) -> dict[str, Any]:
             alpha_optimiser=learner.alpha_optimiser,
         )
         learn(run, learner, args)
-        return run.finish(agent.act)
+        return run.finish(agent.explore if args.sample_actions else agent.act)
 
 
 if __name__ == "__main__":

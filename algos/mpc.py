@@ -178,7 +178,7 @@ def check_settings(args: Args, task: Task) -> None:
     if layout.num_choices > MAX_CHOICES:
         raise UsageError(
             f"{args.env_id} has {layout.num_choices:,} joint choices, and planning takes up to {MAX_CHOICES:,}. "
-            f"Use algos/{'hyar' if layout.num_parameters else 'dqn'}.py or algos/ppo.py."
+            "Use algos/ppo.py, which suits many choices."
         )
     units = args.hidden_layers * args.hidden_size + task.observation_size + layout.num_choices + layout.num_slots
     for what, numbers, flags in (

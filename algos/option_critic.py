@@ -104,9 +104,10 @@ class Args(RunArgs):
     algorithm = "option_critic"
     presets = PRESETS
     takes_images = True
+    can_sample_actions = True
 
     env_id: str = "FourRooms-v0"
-    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     num_envs: Annotated[int, Range(1, 2**16)] = 32
     """copies of the environment that step together"""
     observation_scaling: ObservationScaling = "standardise"
@@ -322,10 +323,10 @@ class Agent(nn.Module):
 
 
 class EvaluationPolicy:
-    """The agent outside training, with its own options and its own random draws."""
+    """The agent outside training, with its own options and random draws. With `sample`, nothing is deterministic."""
 
-    def __init__(self, agent: Agent, args: Args, epsilon: float) -> None:
-        self.agent, self.args, self.epsilon = agent, args, epsilon
+    def __init__(self, agent: Agent, args: Args, epsilon: float, sample: bool = False) -> None:
+        self.agent, self.args, self.epsilon, self.sample = agent, args, epsilon, sample
         self.generator = torch.Generator().manual_seed(args.seed)
 
     def reset(self, ended: Tensor) -> None:
@@ -335,9 +336,9 @@ class EvaluationPolicy:
 
     def __call__(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         draws = torch.rand(len(observation), 3 + self.agent.task.actions.num_choices, generator=self.generator)
-        if self.args.eval_deterministic_termination:
+        if self.args.eval_deterministic_termination and not self.sample:
             draws[:, 0] = 0.5
-        if self.args.eval_deterministic_actions:
+        if self.args.eval_deterministic_actions and not self.sample:
             draws[:, 3:] = 0.5
         draws, epsilon = draws.to(observation.device), self.epsilon * ~self.starting
         choice, self.option, _ = self.agent.act(observation, self.option, self.starting, epsilon, draws)
@@ -546,13 +547,14 @@ class Options(NamedTuple):
     policies: np.ndarray  # [O, K], π(a | s, o) for each joint choice
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
 
-    It remembers its option, so call its `reset()` before each episode.
+    It remembers its option, so call its `reset()` before each episode. With `sample` it draws its actions and its
+    options' ends, whatever the run's settings for evaluation.
     """
     agent = load_agent(run_dir, Args, Agent).requires_grad_(False)
-    return agent.task.user_policy(EvaluationPolicy(agent, agent.args, epsilon=0.0))
+    return agent.task.user_policy(EvaluationPolicy(agent, agent.args, epsilon=0.0, sample=sample))
 
 
 def load_options(run_dir: str | Path) -> Callable[..., Options]:
@@ -570,7 +572,7 @@ def load_options(run_dir: str | Path) -> Callable[..., Options]:
 
 
 def learn(run: Run, learner: Learner, args: Args) -> None:
-    agent, policy = learner.agent, EvaluationPolicy(learner.agent, args, args.eval_e)
+    agent, policy = learner.agent, EvaluationPolicy(learner.agent, args, args.eval_e, args.sample_actions)
     explore, update_critic = graphed(agent.explore, run.device), graphed(learner.update_critic, run.device)
     on_policy = [
         (Queue(args.actor_batch_size or args.num_envs), graphed(learner.update_policies, run.device)),
@@ -628,7 +630,7 @@ def train(args: Args) -> dict[str, Any]:
             termination_optimiser=learner.termination_optimiser,
         )
         learn(run, learner, args)
-        return run.finish(EvaluationPolicy(agent, args, args.eval_e))
+        return run.finish(EvaluationPolicy(agent, args, args.eval_e, args.sample_actions))
 
 
 if __name__ == "__main__":

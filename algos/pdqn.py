@@ -210,14 +210,14 @@ def check_settings(args: Args, task: Task) -> None:
     if choices * parameters > MAX_PROPOSED:
         raise UsageError(
             f"P-DQN proposes parameters for every choice: {choices:,} × {parameters:,} on {args.env_id}, and the limit "
-            f"is {MAX_PROPOSED:,}. Use algos/ppo.py or algos/hyar.py, which compute only those of the choice made."
+            f"is {MAX_PROPOSED:,}. Use algos/ppo.py, which computes only those of the choice made."
         )
     for flag, states in ("--batch-size", args.batch_size), ("--num-envs", args.num_envs):
         if (numbers := states * numbers_per_state(args, task)) > MAX_NUMBERS:
             others = " or --hidden-size, add --no-multi-pass" if args.multi_pass else ""
             raise UsageError(
                 f"Valuing {choices:,} choices in {states:,} states takes {numbers:,} numbers a layer, and the limit is "
-                f"{MAX_NUMBERS:,}. Lower {flag}{others}, or use algos/hyar.py, which suits many choices."
+                f"{MAX_NUMBERS:,}. Lower {flag}{others}, or use algos/ppo.py, which suits many choices."
             )
     if args.starting_policy and args.env_id.removeprefix("wrappers:") not in STARTING_POLICIES:
         raise UsageError(

@@ -16,6 +16,7 @@ https://arxiv.org/abs/1903.01344
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -129,7 +130,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "*": PAPER_CLASSIC,
         **{f"{name}-v*": PAPER_CONTINUOUS for name in CONTINUOUS_TASKS},
-        "ALE/*": PAPER_ATARI,
+        "ALE/*": PAPER_ATARI | {"env_kwargs": {"repeat_action_probability": 0.0, "fire_after_lost_life": True}},
         "MinAtar/*": PAPER_MINATAR,
         # The budgets are those of the HyAR paper.
         "Platform-v0": PAPER_HYBRID | {"total_timesteps": 200_000, "observation_scaling": "bounds"},
@@ -150,6 +151,7 @@ class Args(RunArgs):
     presets = PRESETS
     takes_images = True
     takes_many_choices = True
+    can_sample_actions = True
 
     observation_scaling: ObservationScaling = "standardise"
     """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
@@ -478,9 +480,9 @@ class Agent(nn.Module):
         return torch.cat(log_probs, dim=1), entropies, self.value_head(critic_features).squeeze(1)
 
     @torch.no_grad()
-    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
-        """Choices and parameters without exploration."""
-        return self.choose(self.state(observation), sample=False)
+    def act(self, observation: Tensor, sample: bool = False) -> tuple[Tensor, Tensor]:
+        """Choices and parameters outside training: the likeliest, or else drawn."""
+        return self.choose(self.state(observation), sample)
 
     @torch.inference_mode()
     def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -610,7 +612,7 @@ class Learner(nn.Module):
         reward = stacked("reward")
         if args.reward_min is not None or args.reward_max is not None:
             reward = reward.clamp(args.reward_min, args.reward_max)
-        discount = args.gamma ** (stacked("duration") if args.discount_by_duration else torch.ones_like(reward))
+        discount = args.gamma ** (stacked("duration") if args.discount_by_duration else 1 - stacked("lost"))
         if args.scale_rewards:
             reward = self.scaled_rewards(reward, terminated | truncated, discount)
         advantage = generalised_advantages(reward, value, next_value, terminated, truncated, discount, args.gae_lambda)
@@ -636,10 +638,13 @@ class Learner(nn.Module):
         return log_ratio.detach(), losses | {"losses/entropy": sum(entropies[1:], entropies[0]).detach()}
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
-    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
+
+    With `sample` it draws its actions, as in training.
+    """
     agent = load_agent(run_dir, Args, Agent)
-    return agent.task.user_policy(agent.act)
+    return agent.task.user_policy(partial(agent.act, sample=sample))
 
 
 def run_epochs(run: Run, update: Callable[..., Any], samples: Samples, minibatch_size: int, args: Args) -> None:
@@ -679,7 +684,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             run_epochs(run, update, learner.samples(steps, states), learner.minibatch_size, args)
             steps, states = [], []
 
-        run.validate(learner.agent.act)
+        run.validate(partial(learner.agent.act, sample=args.sample_actions))
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -690,7 +695,7 @@ def train(args: Args) -> dict[str, Any]:
         learner = Learner(agent, args, run.device)
         run.start(agent=agent, scale_return=learner.scale_return, optimiser=learner.optimiser)
         learn(run, learner, args)
-        return run.finish(agent.act)
+        return run.finish(partial(agent.act, sample=args.sample_actions))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,7 @@ class Args(RunArgs):
 
     algorithm = "ppo_paper"
     presets = PRESETS
+    can_sample_actions = True
 
     observation_scaling: ObservationScaling = "none"
     """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
@@ -267,10 +268,13 @@ def check_settings(args: Args, task: Task) -> None:
         )
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
-    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
+
+    With `sample` it draws its actions, as in training.
+    """
     agent = load_agent(run_dir, Args, Agent)
-    return agent.task.user_policy(agent.act)
+    return agent.task.user_policy(agent.explore if sample else agent.act)
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -282,6 +286,7 @@ def train(args: Args) -> dict[str, Any]:
         run.start(agent=agent, optimiser=optimiser)  # what a checkpoint holds
         learn_from = graphed(partial(update, agent, optimiser, args), run.device)
         minibatch_size = args.num_envs * args.num_steps // args.num_minibatches
+        policy = agent.explore if args.sample_actions else agent.act  # the one that is scored
         steps: list[Step] = []
 
         while run.running():
@@ -298,8 +303,8 @@ def train(args: Args) -> dict[str, Any]:
                 agent.scale.observe(rollout.observation)  # only now, as a change of scale is a change of policy
                 steps = []
 
-            run.validate(agent.act)
-        return run.finish(agent.act)
+            run.validate(policy)
+        return run.finish(policy)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ docs/ppo-units.md says how the units are read from the spaces.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -62,6 +63,7 @@ class Args(RunArgs):
     algorithm = "ppo_units"
     presets = PRESETS
     takes_many_choices = True
+    can_sample_actions = True
     takes_any_number_of_units = True
 
     env_id: str = "benchmark.applied:Offloading-v0"
@@ -241,9 +243,9 @@ class Agent(nn.Module):
         return self.return_mean + self.return_std * self.standardised_value(state)
 
     @torch.no_grad()
-    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
-        """The task's choices and parameters, without exploration."""
-        choices, parameters = self.choose(self.state(observation), sample=False)
+    def act(self, observation: Tensor, sample: bool = False) -> tuple[Tensor, Tensor]:
+        """The task's choices and parameters outside training: the likeliest, or else drawn."""
+        choices, parameters = self.choose(self.state(observation), sample)
         return self.units.canonical(choices, parameters.tanh())
 
     @torch.no_grad()
@@ -325,7 +327,7 @@ class Learner:
         log_prob, value, next_value = map(torch.cat, zip(*scores, strict=True))
         value, next_value = value.view(len(steps), -1), next_value.view(len(steps), -1)
 
-        discount = args.gamma ** stacked("duration") if args.discount_by_duration else args.gamma
+        discount = args.gamma ** (stacked("duration") if args.discount_by_duration else 1 - stacked("lost"))
         ends = stacked("terminated", torch.bool), stacked("truncated", torch.bool)
         advantage = generalised_advantages(stacked("reward"), value, next_value, *ends, discount, args.gae_lambda)
         returns, advantage = (value + advantage).flatten(), advantage.flatten()
@@ -361,13 +363,13 @@ class Learner:
         return {name: loss.detach() for name, loss in losses.items()}
 
 
-def load_policy(run_dir: str | Path, env: gym.Env | None = None) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
 
-    Give `env` if it has another number of units than in training.
+    Give `env` if it has another number of units than in training. With `sample` it draws its actions, as in training.
     """
     agent = load_agent(run_dir, Args, lambda task, args: Agent(with_other_units(task, env) if env else task, args))
-    policy = agent.task.user_policy(agent.act)
+    policy = agent.task.user_policy(partial(agent.act, sample=sample))
 
     def act(observation: Any, info: dict[str, Any] | None = None) -> Any:
         try:
@@ -401,7 +403,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
                     run.updates += 1
             steps, taken = [], []
 
-        run.validate(learner.agent.act)
+        run.validate(partial(learner.agent.act, sample=args.sample_actions))
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -413,7 +415,7 @@ def train(args: Args) -> dict[str, Any]:
         run.start(agent=agent, optimiser=learner.optimiser)
         print(agent.units.describe(), flush=True)
         learn(run, learner, args)
-        return run.finish(agent.act)
+        return run.finish(partial(agent.act, sample=args.sample_actions))
 
 
 if __name__ == "__main__":

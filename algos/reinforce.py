@@ -16,6 +16,7 @@ The other presets play many copies at once and compare their episodes. docs/rein
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -76,9 +77,10 @@ class Args(RunArgs):
     algorithm = "reinforce"
     presets = PRESETS
     takes_many_choices = True
+    can_sample_actions = True
 
     env_id: str = "CartPole-v1"
-    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     total_timesteps: PositiveCount = 500_000
     """env steps summed over all copies"""
     observation_scaling: ObservationScaling = "standardise"
@@ -211,9 +213,9 @@ class Agent(nn.Module):
         return log_prob, entropy
 
     @torch.no_grad()
-    def act(self, observation: Tensor) -> tuple[Tensor, Tensor]:
-        """Choices and parameters without exploration."""
-        return self.choose(self.state(observation), sample=False)
+    def act(self, observation: Tensor, sample: bool = False) -> tuple[Tensor, Tensor]:
+        """Choices and parameters outside training: the likeliest, or else drawn."""
+        return self.choose(self.state(observation), sample)
 
     @torch.no_grad()
     def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -270,7 +272,8 @@ class Episodes:
         self.playing: list[list[np.ndarray]] = [[] for _ in range(args.num_envs)]
         self.finished: list[Episode] = []
 
-    def add(self, state: np.ndarray, step: Step) -> None:
+    def add(self, state: np.ndarray, step: Step, interrupted: np.ndarray | None = None) -> None:
+        """Episodes that the run `interrupted` [N] have no return, and are dropped."""
         args = self.args
         reward = np.clip(step.reward, args.reward_min, args.reward_max)
         discount = args.gamma ** (step.duration if args.discount_by_duration else np.ones_like(reward))
@@ -279,7 +282,8 @@ class Episodes:
             steps.append(row)
         for index in np.flatnonzero(step.terminated | step.truncated):
             rows, self.playing[index] = np.array(self.playing[index]), []
-            self.finished.append(Episode(rows[:, :-2], discounted_returns(rows[:, -2], rows[:, -1])))
+            if interrupted is None or not interrupted[index]:
+                self.finished.append(Episode(rows[:, :-2], discounted_returns(rows[:, -2], rows[:, -1])))
         if max(map(len, self.playing)) >= MAX_EPISODE_STEPS:
             raise UsageError(
                 f"REINFORCE keeps each episode until it ends, and one has lasted {MAX_EPISODE_STEPS:,} steps. "
@@ -306,7 +310,6 @@ class Learner:
             weights.grad = gradient
         self.optimiser = adam(self.weights, args.learning_rate)
         self.optimiser.param_groups[0]["weight_decay"] = args.weight_decay
-        self.graphed_accumulate, self.graphed_step = graphed(self.accumulate, device), graphed(self.step, device)
 
     def accumulate(self, chunk: Tensor) -> Tensor:
         """Add a chunk's part of the gradient. Returns its parts of the loss and of the entropy, [2]."""
@@ -323,41 +326,48 @@ class Learner:
         self.optimiser.step()
         torch._foreach_zero_(self.gradients)
 
-    def update(self, episodes: list[Episode]) -> dict[str, Tensor]:
-        """One step on the mean of the episodes' losses."""
+    def update(
+        self, episodes: list[Episode], accumulate: Callable[[Tensor], Tensor], step: Callable[[], None]
+    ) -> dict[str, Tensor]:
+        """One step on the mean of the episodes' losses, by the two methods above or by their graphs."""
         advantage = advantages([episode.returns for episode in episodes], self.args.standardise_returns)
         steps = len(advantage)
         columns = np.concatenate([episode.rows for episode in episodes]), advantage, np.full(steps, 1 / len(episodes))
         rows = torch.as_tensor(np.column_stack(columns), dtype=torch.float32, device=self.device)
         chunks = F.pad(rows, (0, 0, 0, -steps % CHUNK)).split(CHUNK)  # the padding has weight 0
-        loss, entropy = torch.stack([self.graphed_accumulate(chunk) for chunk in chunks]).sum(dim=0)
-        self.graphed_step()
+        loss, entropy = torch.stack([accumulate(chunk) for chunk in chunks]).sum(dim=0)
+        step()
         return {"losses/policy_loss": loss, "losses/entropy": entropy * len(episodes) / steps}
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
-    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
+    """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
+
+    With `sample` it draws its actions, as in training.
+    """
     agent = load_agent(run_dir, Args, Agent)
-    return agent.task.user_policy(agent.act)
+    return agent.task.user_policy(partial(agent.act, sample=sample))
 
 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """Play, and learn from each batch of finished episodes once."""
     explore, episodes = graphed(learner.agent.explore, run.device), Episodes(args)
+    # Kept in the learner, these would form a cycle with it, and outlive the run.
+    accumulate, step = graphed(learner.accumulate, run.device), graphed(learner.step, run.device)
     while run.running():
         progress = run.global_step / args.total_timesteps
         outputs = explore(torch.as_tensor(run.envs.observation, device=run.device))
         choice, parameters, state = (output.cpu().numpy() for output in outputs)
-        episodes.add(state, run.step(choice, parameters))
+        episodes.add(state, run.step(choice, parameters), run.envs.interrupted)
 
         needed = args.episodes_per_update if run.global_step < args.total_timesteps else 1  # a last batch may be short
         while len(episodes.finished) >= needed:
             learning_rate = args.learning_rate * (min(2 * (1 - progress), 1) if args.anneal_lr else 1)
             set_learning_rate(learner.optimiser, learning_rate)
-            run.log(learner.update(episodes.take(args.episodes_per_update)))
+            run.log(learner.update(episodes.take(args.episodes_per_update), accumulate, step))
             run.log({"charts/learning_rate": learning_rate})
             run.updates += 1
-        run.validate(learner.agent.act)
+        run.validate(partial(learner.agent.act, sample=args.sample_actions))
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -370,7 +380,7 @@ def train(args: Args) -> dict[str, Any]:
         learn(run, learner, args)
         if not run.updates:
             print("No episode ended, so nothing was learned. Raise --total-timesteps, or set --max-episode-steps.")
-        return run.finish(agent.act)
+        return run.finish(partial(agent.act, sample=args.sample_actions))
 
 
 if __name__ == "__main__":

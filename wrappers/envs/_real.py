@@ -27,7 +27,7 @@ def is_atari(env_id: str) -> bool:
     return env_id.startswith("ALE/")
 
 
-def make_atari(env_id: str, **kwargs: Any) -> gym.Env:
+def make_atari(env_id: str, fire_after_lost_life: bool = False, **kwargs: Any) -> gym.Env:
     """A whole game with its true score, seen as in Mnih et al. (2015): the last four frames, 84 × 84 and grey."""
     from stable_baselines3.common.atari_wrappers import FireResetEnv  # it loads torch
 
@@ -35,22 +35,32 @@ def make_atari(env_id: str, **kwargs: Any) -> gym.Env:
         raise UsageError(f"The Atari preprocessing sets {' and '.join(sorted(refused))}. Take it out of --env-kwargs.")
     limit = kwargs.pop("max_episode_steps", -1)
     env: Any = gym.make(env_id, frameskip=1, obs_type="grayscale", **kwargs)
-    env = gym.wrappers.AtariPreprocessing(env)
-    if env.unwrapped.get_action_meanings()[1] == "FIRE":
+    meanings = env.unwrapped.get_action_meanings()
+    env = gym.wrappers.AtariPreprocessing(env, noop_max=30 if meanings[0] == "NOOP" else 0)  # Backgammon has none
+    if must_fire := meanings[1] == "FIRE":
         env = FireResetEnv(env)
     if limit not in (None, -1):  # out here it counts steps, not the emulator's frames
         env = gym.wrappers.TimeLimit(env, limit)
-    return gym.wrappers.FrameStackObservation(_LifeLost(env), 4)
+    return gym.wrappers.FrameStackObservation(_LifeLost(env, must_fire and fire_after_lost_life), 4)
 
 
 class _LifeLost(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Adds `info["life_lost"]`. The game goes on, so that its score stays whole."""
+    """Adds `info["life_lost"]`. The game goes on, so that its score stays whole.
 
-    def __init__(self, env: gym.Env) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
+    With `fire`, the next life is begun as Stable-Baselines3's wrappers begin it: with the actions 0, 1 (FIRE) and 2.
+    """
+
+    def __init__(self, env: gym.Env, fire: bool = False) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, fire=fire)
         gym.Wrapper.__init__(self, env)
+        self._opening = (0, 1, 2) if fire else ()
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         lives = self.env.get_wrapper_attr("ale").lives()
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, reward, terminated, truncated, {**info, "life_lost": info["lives"] < lives}
+        life_lost = info["lives"] < lives
+        for opening in self._opening if life_lost else ():
+            if not (terminated or truncated):
+                observation, more, terminated, truncated, info = self.env.step(opening)
+                reward = float(reward) + float(more)
+        return observation, reward, terminated, truncated, {**info, "life_lost": life_lost}

@@ -95,6 +95,11 @@ def test_warm_up_actions_are_uniform_over_what_is_allowed(candidates, forbidden_
     assert quantiles.tolist() == pytest.approx([-1, -0.5, 1], abs=0.05)
 
 
+def test_warm_up_scores_span_what_the_actor_can_output():
+    scores = make_learner().agent.act_at_random(observations())[2][:, :3]
+    assert scores.quantile(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx([-1, 0, 1], abs=0.05)
+
+
 @pytest.mark.parametrize(("noise", "random_share"), [(0.0, 0.0), (3.0, 0.0), (0.1, 1.0)])
 def test_a_forbidden_favourite_is_not_chosen_even_when_the_rest_score_the_least_possible(noise, random_share):
     agent, observation = agent_that_outputs([1.0, -1.0, -1.0, 0, 0, 0], masked=True), observations([0, 1, 1])

@@ -95,7 +95,7 @@ def test_loading_a_run_never_imports_its_reward_function(tmp_path, monkeypatch):
     assert "my_reward" not in sys.modules
 
 
-@pytest.mark.parametrize(("space", "script"), [(MultiBinary(11), "dqn"), (Tuple((MultiBinary(16), Box(0, 1))), "hyar")])
-def test_too_many_choices_are_refused_naming_a_script(space, script):
-    with pytest.raises(UsageError, match=f"up to 1,024. Use algos/{script}.py or algos/ppo.py"):
+@pytest.mark.parametrize("space", [MultiBinary(11), Tuple((MultiBinary(16), Box(0, 1)))])
+def test_too_many_choices_are_refused_naming_a_script(space):
+    with pytest.raises(UsageError, match=r"up to 1,024. Use algos/ppo.py"):
         check_settings(Args(), Task(Box(0, 1), ActionLayout(space)))

@@ -8,7 +8,7 @@ HARD_MOVE = {"env_id": "HardMove-v0", "env_kwargs": {"n_actuators": 10}}
 REFUSALS = [
     ({"env_id": "CartPole-v1"}, "CartPole-v1 has no continuous parameters.* algos/dqn.py"),
     ({"env_id": "Pendulum-v1"}, "Pendulum-v1 has no discrete choice.* algos/ddpg.py"),
-    (HARD_MOVE | {"batch_size": 513}, "1,024 choices in 513 states.*--batch-size.*--no-multi-pass.*hyar.py"),
+    (HARD_MOVE | {"batch_size": 513}, "1,024 choices in 513 states.*--batch-size.*--no-multi-pass.*ppo.py"),
     (HARD_MOVE | {"num_envs": 513}, "limit is 33,554,432. Lower --num-envs"),
     ({"env_id": "Counter-v0", "starting_policy": True}, "published for Platform-v0 and Goal-v0"),
     ({"preset": "paper", "observation_scaling": "none"}, "Set --observation-scaling bounds"),

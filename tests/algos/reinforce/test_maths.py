@@ -20,7 +20,12 @@ from algos.reinforce import (
 )
 from tests.algos.reinforce.support import SPACES, make_episodes, make_learner
 from tests.algos.support import READINGS
+from wrappers.training import graphed
 from wrappers.training import Step
+
+
+def update(learner, episodes):
+    return learner.update(episodes, learner.accumulate, learner.step)
 
 
 def test_returns_are_discounted_and_standardised_by_the_sample_deviation():
@@ -129,8 +134,8 @@ def test_chunks_add_up_to_the_mean_over_episodes_of_the_sum_over_steps(space, ma
     loss = (-log_prob * returns - 0.3 * entropy).sum() / 3
 
     monkeypatch.setattr(learner.optimiser, "step", lambda: stepped.append([w.grad.clone() for w in learner.weights]))
-    learner.update(episodes)
-    metrics = learner.update(episodes)  # which must not inherit the gradient of the first
+    update(learner, episodes)
+    metrics = update(learner, episodes)  # which must not inherit the gradient of the first
     assert_close(stepped[1], torch.autograd.grad(loss, learner.weights), atol=1e-3, rtol=1e-4)
     assert_close(metrics, {"losses/policy_loss": loss, "losses/entropy": entropy.mean()}, atol=1e-3, rtol=1e-4)
 
@@ -139,7 +144,7 @@ def test_chunks_add_up_to_the_mean_over_episodes_of_the_sum_over_steps(space, ma
 def test_without_advantages_a_step_raises_the_entropy(space):
     learner = make_learner(SPACES[space])
     episodes = [episode._replace(returns=np.zeros(20)) for episode in make_episodes(learner.agent.task, 20)]
-    assert learner.update(episodes)["losses/entropy"] < learner.update(episodes)["losses/entropy"]
+    assert update(learner, episodes)["losses/entropy"] < update(learner, episodes)["losses/entropy"]
 
 
 @pytest.mark.parametrize("weight_decay", [0, 0.1])
@@ -155,8 +160,9 @@ def test_weight_decay_alone_shrinks_the_weights(weight_decay):
 def test_graphed_updates_over_several_chunks_agree_with_those_of_a_cpu(space):
     def trained(device):
         learner = make_learner(SPACES[space], device=device)
+        graphs = [graphed(method, torch.device(device)) for method in (learner.accumulate, learner.step)]
         for length in range(1, 1500, 200):
-            learner.update(make_episodes(learner.agent.task, length, 5))
+            learner.update(make_episodes(learner.agent.task, length, 5), *graphs)
         return learner.agent.state_dict()
 
     assert_close(trained("cuda"), trained("cpu"), atol=1e-3, rtol=1e-3, check_device=False)

@@ -20,7 +20,9 @@ run_briefly = trainer(reinforce, total_timesteps=400, eval_episodes=1)
 def batches(monkeypatch):
     """The episodes of each update."""
     batches, update = [], reinforce.Learner.update
-    monkeypatch.setattr(reinforce.Learner, "update", lambda self, batch: batches.append(batch) or update(self, batch))
+    monkeypatch.setattr(
+        reinforce.Learner, "update", lambda self, batch, *graphs: batches.append(batch) or update(self, batch, *graphs)
+    )
     return batches
 
 

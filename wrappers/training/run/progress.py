@@ -18,6 +18,11 @@ def multiples_passed(before: int, after: int, frequency: int, start: int = 0) ->
     return max(after // frequency - max(before, start) // frequency, 0)
 
 
+def as_plain_data(value: Any) -> Any:
+    """One NumPy scalar among a script's notes would make its checkpoint unloadable."""
+    return json.loads(json.dumps(value, default=lambda each: each.tolist()))
+
+
 class Progress:
     """The script counts `updates`. `notes` holds JSON values of its own, which go into checkpoints and the summary."""
 
@@ -48,9 +53,7 @@ class Progress:
         return self.global_step < self.args.total_timesteps and not self._stopped
 
     def _counters(self) -> dict[str, Any]:
-        """As plain data: one NumPy scalar among a script's notes would make its checkpoint unloadable."""
-        values = {name.lstrip("_"): getattr(self, name) for name in _SAVED}
-        return json.loads(json.dumps(values, default=lambda value: value.tolist()))
+        return as_plain_data({name.lstrip("_"): getattr(self, name) for name in _SAVED})
 
     def _restore_counters(self, checkpoint: dict[str, Any]) -> None:
         for name in _SAVED:

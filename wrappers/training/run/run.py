@@ -12,7 +12,7 @@ from wrappers.training.run.checkpoint import Checkpoints, Stateful
 from wrappers.training.run.evaluator import Evaluator
 from wrappers.training.run.log import introduce, require_finite, say
 from wrappers.training.run.memory_limits import check_sizes, is_out_of_memory, limit_networks, recycle_memory
-from wrappers.training.run.progress import Progress
+from wrappers.training.run.progress import Progress, as_plain_data
 from wrappers.training.run.record import Record
 from wrappers.training.run.seeding import Purpose, random_states, seed_all, seed_for, set_random_states
 from wrappers.training.run.signals import Abandoned, Signals
@@ -37,6 +37,7 @@ class Run(Progress):
         self._record, self._signals = Record(args), Signals()
         self.folder = self._record.folder
         self._training = self._acted = False
+        self._early_notes: dict[str, str] | None = {}  # their lines wait for the run's first ones
 
         recycle_memory()
         with contextlib.ExitStack() as cleanup:
@@ -78,10 +79,15 @@ class Run(Progress):
         args, saved, self._saved = self.args, self._saved, None
         self._network_limit.remove()
         self._checkpoints = Checkpoints(self.folder, args, self.task, parts)
+        early_notes = self.notes
         if saved:
             self._restore_counters(saved)
             self._checkpoints.restore(saved)
         introduce(args, self.task, self.device, self.folder, self.global_step)
+        self.notes |= early_notes
+        for line in (self._early_notes or {}).values():
+            say(line)
+        self._early_notes = None
 
         self._training = not args.evaluate and self._unfinished()
         if self._training or (args.resume and not self._record.has_summary()):  # as after a kill in the last evaluation
@@ -135,6 +141,20 @@ class Run(Progress):
             require_finite(metrics, self.global_step)
         if self._training:
             self._record.log.metrics.update(metrics)
+
+    def note(self, name: str, value: Any, why: str) -> None:
+        """Print a value that the script derived from the task, and keep it in `notes`. The same again prints nothing.
+
+        `run.note("gamma", 0.995, "episodes last 200 steps")` prints `gamma: 0.995 (episodes last 200 steps)`.
+        """
+        value = as_plain_data(value)
+        if name not in self.notes or self.notes[name] != value:
+            line = f"{name}: {f'{value:.6g}' if isinstance(value, float) else value} ({why})"
+            if self._early_notes is None:
+                say(line)
+            else:
+                self._early_notes[name] = line
+        self.notes[name] = value
 
     def validate(self, policy: BatchPolicy) -> None:
         """Score the current policy if that is due, and stop the run if it has reached `stop_return`."""

@@ -48,6 +48,7 @@ class RunArgs:
     takes_images: ClassVar[bool] = False  # whether the script reads `Task.images`, so that pixels can stay bytes
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_any_number_of_units: ClassVar[bool] = False  # whether its weights fit more or fewer of the same `Units`
+    can_sample_actions: ClassVar[bool] = False  # whether its policy is stochastic, and it obeys `sample_actions`
 
     env_id: str = "Platform-v0"
     """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
@@ -109,6 +110,8 @@ class RunArgs:
     """episodes in each validation"""
     stop_return: Finite | None = None
     """stop once a validation's mean return reaches this; validation then counts as training time"""
+    sample_actions: bool = False
+    """score the policy with its actions drawn as in training, and not the likeliest; for stochastic policies"""
     capture_video: bool = False
     """film the final policy, and the 1st, 2nd, 4th, 8th... validation's, into the run's videos/"""
 
@@ -142,6 +145,11 @@ def check_shared_settings(args: RunArgs) -> None:
         require_unchanged(args, getattr(args, "_as_built", {}))  # a program may go on to assign one on purpose
     if args.stop_return is not None and args.eval_frequency == 0:
         raise UsageError("--stop-return needs validations. Set --eval-frequency above 0, or --stop-return None.")
+    if args.sample_actions and not args.can_sample_actions:
+        raise UsageError(
+            f"--sample-actions needs a stochastic policy, and {args.algorithm} has none to draw from. "
+            "Leave that flag out, or use algos/ppo.py."
+        )
     low, high = getattr(args, "reward_min", None), getattr(args, "reward_max", None)
     if low is not None and high is not None and low >= high:
         raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")

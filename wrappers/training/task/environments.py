@@ -55,6 +55,11 @@ class Step(NamedTuple):
     truncated: np.ndarray  # [N]
     duration: np.ndarray  # [N]
 
+    @property
+    def lost(self) -> np.ndarray:
+        """[N], true where a copy failed and was restarted. Nothing happened there, and it took no time."""
+        return np.signbit(self.duration)  # the mark is a duration of -0.0, as scripts unpack exactly these fields
+
 
 def read_task(args: RunArgs, saved_as_joint: bool = False) -> Task:
     """Build one copy to learn its spaces. Only a reset shows whether it has masks, and in which form.
@@ -120,6 +125,7 @@ class Environments:
 
     def __init__(self, args: RunArgs, task: Task, num_envs: int, training: bool = False) -> None:
         self.task, self.num_envs = task, num_envs
+        self.interrupted = np.zeros(num_envs, bool)
         self._trains_on_atari = training and is_atari(find_spec(args.env_id).id)
         self._envs = _make_vector_env(args, task, num_envs)
         self._stream = TransitionStream(self._envs)
