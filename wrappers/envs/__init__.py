@@ -31,5 +31,7 @@ _register("_goal", "Goal", max_episode_steps=None)  # the Goal tasks count their
 _register("_goal", "HardGoal", max_episode_steps=None)
 _register("_points", "CatchPoint", max_episode_steps=25)
 _register("_points", "HardMove", max_episode_steps=30)
+_register("_moving", "Moving", max_episode_steps=None)  # these end by themselves, with a penalty
+_register("_moving", "Sliding", max_episode_steps=None)
 gymnasium.register("FourRooms-v0", entry_point=f"{__name__}.four_rooms:FourRoomsEnv", max_episode_steps=1000)
 gymnasium.register("OldGym-v0", entry_point=f"{__name__}.old_gym:make_old_gym")
