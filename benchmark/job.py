@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from benchmark.catalogue import ROOT, Suite
+from benchmark.provenance import code_of
 
 _CURVE_POINTS = 40
 
@@ -42,7 +43,7 @@ class Job:
             shutil.rmtree(run)
         self.folder.mkdir(parents=True, exist_ok=True)
         start = [*self.suite.words, "--no-cuda", f"--seed={self.seed}", f"--run-dir={run}"]
-        began = time.perf_counter()
+        began, code = time.perf_counter(), code_of(self.suite)
         with log.open("a", encoding="utf-8") as output:
             process = subprocess.Popen(
                 [sys.executable, *([*self.suite.words, f"--resume={run}"] if resumed else start)],
@@ -67,7 +68,7 @@ class Job:
         result["processor"] = torch.cpu.get_capabilities()["cpu_name"]
         if self.suite.versus_expert:
             result["versus_expert"] = {kwargs: versus_expert(run, kwargs) for kwargs in self.suite.versus_expert}
-        result |= {"launch": self.launch, "curve": read_curve(run)}
+        result |= {"launch": self.launch, "code": code, "curve": read_curve(run)}
         draft = self.folder / "result.draft"
         draft.write_text(json.dumps(result), encoding="utf-8")
         draft.replace(self.folder / "result.json")

@@ -53,7 +53,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             },
         },
     },
-    "sac": {},  # its own defaults
+    "ppo-defaults": {},
+    "sac": {},  # its own defaults, likewise
     "dqn": {
         "CartPole-v1": {
             "total_timesteps": 50_000,
@@ -89,7 +90,7 @@ class Args(RunArgs):
     presets = PRESETS
 
     preset: str = "ppo"
-    """the agent: ppo, sac, dqn or td3"""
+    """the agent and its settings: ppo, ppo-defaults, sac, dqn or td3"""
     num_envs: int = 1
     """copies of the environment that step together"""
     agent_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -157,7 +158,8 @@ def make_agent(args: Args, envs: VecEnv, device: torch.device) -> BaseAlgorithm:
     if args.preset == "td3":
         zeros = np.zeros(envs.action_space.shape or ())
         kwargs["action_noise"] = NormalActionNoise(zeros, zeros + 0.1)
-    return getattr(sb3, args.preset.upper())("MlpPolicy", envs, seed=args.seed, device=device, **kwargs)
+    agent_class = getattr(sb3, args.preset.removesuffix("-defaults").upper())
+    return agent_class("MlpPolicy", envs, seed=args.seed, device=device, **kwargs)
 
 
 def train(args: Args) -> dict[str, Any]:

@@ -7,3 +7,7 @@ learning. Both were fixed before any agent was run on them.
 import gymnasium as gym
 
 gym.register("Offloading-v0", "benchmark.applied.offloading:Offloading", max_episode_steps=50)
+gym.register("Inventory-v0", "benchmark.applied.inventory:Inventory", max_episode_steps=100)
+gym.register("Energy-v0", "benchmark.applied.energy:Energy", max_episode_steps=72)
+gym.register("Dispatch-v0", "benchmark.applied.dispatch:Dispatch", max_episode_steps=100)
+gym.register("Junction-v0", "benchmark.applied.junction:Junction")
