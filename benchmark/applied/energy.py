@@ -88,7 +88,7 @@ def cheapest_hour(load: float, price: float, changes: np.ndarray) -> tuple[np.nd
 
 
 def options(stored: float, load: float, price: float, later: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cost from now on of each [switches, change], starts aside, with the changes and outputs that it stands for."""
+    """The cost from now on of each [switches, change], starts aside, with the changes and outputs behind it."""
     changes = CHANGES.clip(-stored, CAPACITY - stored)
     cost, output = cheapest_hour(load, price, changes)
     return cost + [np.interp(stored + changes, LEVELS, row) for row in later], changes, output

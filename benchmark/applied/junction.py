@@ -101,7 +101,7 @@ def fixed_time(env: Junction, seen: Observation) -> dict[str, Any]:
 
 
 def longest_queue(env: Junction, seen: Observation, seconds: float = 10) -> dict[str, Any]:
-    """Green for the phase that serves the most vehicles in sight, queued or still coming. A grid search did no better."""
+    """Green for the phase that serves the most vehicles in sight, queued or still coming."""
     served = np.array([[light != "r" for light in lights] for lights in env.greens])
     demand = served @ (seen["queued"] + seen["coming"])
     demand[seen["phase"]] += 1e-3  # a tie keeps the phase
