@@ -429,7 +429,8 @@ class Transitions(NamedTuple):
     def of(cls, step: Step, option: Tensor) -> "Transitions":
         reward, terminated, duration = np.array([step.reward, step.terminated, step.duration], np.float32)
         columns = step.observation, option, step.choice, reward, step.next_observation, terminated, duration
-        return cls(*(torch.as_tensor(column, device=option.device) for column in columns))
+        happened = np.flatnonzero(~step.lost)
+        return cls(*(torch.as_tensor(column[happened], device=option.device) for column in columns))
 
 
 class Queue:

@@ -214,6 +214,8 @@ def score_rollout(agent: Agent, steps: list[Step], args: Args, device: torch.dev
         torch.as_tensor(np.stack(field), device=device) for field in zip(*steps, strict=True)
     )
     value, next_value = agent.value(observation), agent.value(next_observation)
+    lost = torch.as_tensor(np.stack([step.lost for step in steps]), device=device)
+    reward = torch.where(lost, (1 - args.gamma) * value, reward)  # a step that a simulator lost gets no advantage
     advantage = gae(reward.float(), value, next_value, terminated, truncated, args.gamma, args.gae_lambda)
     taken = observation.flatten(0, 1), choice.flatten(), parameters.flatten(0, 1)
     log_prob_d, log_prob_c, _, _ = agent.score(*taken)

@@ -47,7 +47,7 @@ def test_an_entry_is_valid_and_trains(name, preset, key, monkeypatch):
     if key in FAMILIES:  # images are slow
         sizes |= known(name, num_envs=1, total_timesteps=48, learning_starts=31, batch_size=2)
     summary = module.train(args := module.Args(preset=preset, run_dir="run", cuda=False, **task, **sizes))
-    assert summary == json.loads(Path("run/summary.json").read_text())
+    assert summary == json.loads(Path("run/summary.json").read_text()) | {"run_dir": str(Path("run").absolute())}
     assert summary["global_step"] == args.total_timesteps
     assert summary["updates"] > 0
     env = make_env(args.env_id, **args.env_kwargs)

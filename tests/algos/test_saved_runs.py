@@ -105,7 +105,7 @@ def test_a_run_is_evaluated_again_and_resumes_to_the_counts_of_an_unbroken_one(n
     resumed = module.train(module.Args(resume="run", total_timesteps=total))
     unbroken = train_tiny(name, "unbroken", **settings, total_timesteps=total)
     assert resumed["updates"] > first["updates"]
-    counts = resumed.keys() - {"seconds", "eval_return"}
+    counts = resumed.keys() - {"seconds", "eval_return", "eval_return_error", "verdict", "run_dir"}
     assert {key: resumed[key] for key in counts} == {key: unbroken[key] for key in counts}
     assert optimiser_steps("run") == optimiser_steps("unbroken")
     added = ({key: part.get("added") for key, part in saved(run)["parts"].items()} for run in ("run", "unbroken"))

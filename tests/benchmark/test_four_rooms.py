@@ -50,8 +50,8 @@ def test_each_run_goes_on_training_with_the_goal_that_it_reports(tmp_path, monke
     goals, step = [], environments.Environments.step
 
     def watched(envs, *action):
-        if envs.num_envs > 1:  # evaluation has one copy
-            goals.extend({env.unwrapped.goal for env in envs._envs.envs})
+        if len(envs.observation) > 1:  # evaluation has one copy
+            goals.extend({host.env.unwrapped.goal for host in envs.copies.hosts})
         return step(envs, *action)
 
     monkeypatch.setattr(environments.Environments, "step", watched)

@@ -188,7 +188,8 @@ class Structure:
         if not space.is_bounded() or (np.abs(bounds) >= largest).any():
             raise UsageError(
                 f"The parameter {label(path)} of the action space is unbounded, {space}, so it cannot be scaled from "
-                "[-1, 1]. Give the Box the range that the task really uses, and remove ClipAction if it is applied."
+                "[-1, 1]. Give the range that the task really uses, in the Box or as --parameter-bounds LOW HIGH, and "
+                "remove ClipAction if it is applied."
             )
         self.leaves.append(BoxLeaf(path, space, self._add_slots(entry_names(path, space.shape), bounds)))
 

@@ -1,6 +1,9 @@
 """Atari, MinAtar and MuJoCo: other people's environments, each installed by an extra."""
 
+import contextlib
 import importlib
+import io
+import re
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -27,9 +30,23 @@ def is_atari(env_id: str) -> bool:
     return env_id.startswith("ALE/")
 
 
+def atari_advice(env_id: str) -> str | None:
+    """For an id in the style that Atari's games had before `ALE/`."""
+    old_style = re.fullmatch(r"([A-Z]\w+?)(NoFrameskip|Deterministic)-v[04]", env_id)
+    spec = gym.registry.get(env_id)
+    if not (old_style or (spec and str(spec.entry_point).startswith("ale_py."))):
+        return None
+    game = old_style[1] if old_style else env_id.partition("-")[0]
+    return (
+        f"ALE/{game}-v5 gets the standard Atari preprocessing and presets. To turn off its sticky actions, add "
+        "--env-kwargs repeat_action_probability=0"
+    )
+
+
 def make_atari(env_id: str, fire_after_lost_life: bool = False, **kwargs: Any) -> gym.Env:
     """A whole game with its true score, seen as in Mnih et al. (2015): the last four frames, 84 × 84 and grey."""
-    from stable_baselines3.common.atari_wrappers import FireResetEnv  # it loads torch
+    with contextlib.redirect_stderr(io.StringIO()):  # it loads torch, and any old Gym, which prints a notice
+        from stable_baselines3.common.atari_wrappers import FireResetEnv
 
     if refused := {"frameskip", "obs_type"} & kwargs.keys():
         raise UsageError(f"The Atari preprocessing sets {' and '.join(sorted(refused))}. Take it out of --env-kwargs.")

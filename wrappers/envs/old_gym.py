@@ -112,5 +112,6 @@ def _cast(space: gymnasium.Space, value: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _cast(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
-        return np.array(value, dtype=space.dtype)
+        cast = np.array(value, dtype=space.dtype)
+        return cast if cast.dtype.kind == "f" or np.array_equal(cast, value) else np.array(value)  # 0.9 is not 0
     return value

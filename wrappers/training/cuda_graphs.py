@@ -1,4 +1,4 @@
-"""Replaying an update from a CUDA graph, which spares a GPU the launch of each small kernel."""
+"""Choosing the device, and replaying an update from a CUDA graph, which spares the launch of each small kernel."""
 
 import warnings
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import optree
 import torch
+
+from wrappers.training.console import say
 
 _Result = TypeVar("_Result")
 
@@ -22,6 +24,21 @@ def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[
     return _Graph(function) if device.type == "cuda" else function
 
 
+def choose_device(cuda: bool) -> torch.device:
+    """A GPU if one is wanted and works. This torch may see one that it has no kernels for."""
+    if cuda and torch.cuda.is_available():
+        try:
+            torch.ones(1, device="cuda").add(1).item()
+            return torch.device("cuda")
+        except RuntimeError as error:
+            say(f"This torch cannot use the GPU ({_first_line(error)}), so the run uses the CPU.")
+    return torch.device("cpu")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
 class _Graph(Generic[_Result]):
     def __init__(self, function: Callable[..., _Result]) -> None:
         self._function = function
@@ -30,22 +47,35 @@ class _Graph(Generic[_Result]):
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: list[torch.Tensor] = []
         self._outputs: Any = None
+        self._failed = False
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
         if self._eager_calls_left:
             self._eager_calls_left -= 1
             return self._warm_up(inputs)
+        if self._graph is None and not self._failed:
+            self._capture(inputs)
         if self._graph is None:
-            self._inputs = [tensor.clone() for tensor in inputs]
-            self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph, stream=self._stream):  # records the work without doing it
-                self._outputs = self._function(*self._inputs)
+            return self._warm_up(inputs)
         for fixed, tensor in zip(self._inputs, inputs, strict=True):
             if tensor.shape != fixed.shape:  # copy_ would broadcast
                 raise ValueError(f"The graph was captured for shape {tuple(fixed.shape)}, not {tuple(tensor.shape)}.")
             fixed.copy_(tensor)
         self._graph.replay()
         return optree.tree_map(torch.clone, self._outputs)  # the next replay overwrites them
+
+    def _capture(self, inputs: tuple[torch.Tensor, ...]) -> None:
+        self._inputs = [tensor.clone() for tensor in inputs]
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        try:
+            with torch.cuda.graph(graph, stream=self._stream):  # records the work without doing it
+                self._outputs = self._function(*self._inputs)
+        except RuntimeError as error:
+            torch.cuda.set_stream(stream)  # which torch leaves undone if it is the end of the capture that fails
+            say(f"A CUDA graph could not be captured ({_first_line(error)}). That work goes on eagerly, more slowly.")
+            self._failed = True
+        else:
+            self._graph = graph
 
     def _warm_up(self, inputs: tuple[torch.Tensor, ...]) -> _Result:
         """A real call, on the side stream that capture requires."""

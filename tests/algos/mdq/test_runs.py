@@ -25,7 +25,7 @@ def test_actions_are_uniform_at_first_then_sampled_bins_and_greedy_in_evaluation
     calls = record_calls(monkeypatch, Salary, "step")
     settings = {"total_timesteps": 320, "learning_starts": 160, "train_frequency": 10**6, "eval_episodes": 10}
     run_briefly(tmp_path, env_kwargs={"low": 0, "high": 8}, bins=4, **settings)
-    before, after, evaluated = np.split(np.array([action[0] for _, (action,), _ in calls]), [160, 320])
+    before, after, evaluated, _ = np.split(np.array([action[0] for _, (action,), _ in calls]), [160, 320, 350])
     assert len(set(before)) == 160
     assert before.std() == pytest.approx(8 / 12**0.5, rel=0.15)
     assert set(after) == {1, 3, 5, 7}

@@ -96,7 +96,7 @@ class EpisodeWatcher:
         path = self._folder / EPISODES
         if not path.exists() or (written := (path.stat().st_mtime_ns, path.stat().st_size)) == self._drawn:
             return
-        with path.open() as file:
+        with path.open(encoding="latin-1") as file:
             if not (file.readline() and file.readline()):
                 return
         self._show(plot_episodes(self._folder, self.output, window=self._window))

@@ -88,7 +88,15 @@ class Replay:
         return self._added
 
     def add(self, step: Step, extra: np.ndarray | None = None) -> None:
-        """Store one transition from each copy."""
+        """Store one transition from each copy. One that was `lost` ends its episode, and another's stands in."""
+        if np.count_nonzero(lost := step.lost):
+            if self._newest is not None:
+                self._newest[lost, -1] = 0
+            if lost.all():
+                return
+            source = np.where(lost, lost.argmin(), np.arange(len(lost)))
+            step = Step(*(field[source] for field in step))._replace(truncated=step.truncated | lost)
+            extra = None if extra is None else extra[source]
         pixels, row = self._pixels, self._added % self._capacity
         columns = [
             *(step.observation[:, pixels:], step.choice.reshape(self._num_envs, -1), step.parameters),

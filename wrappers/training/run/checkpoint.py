@@ -10,11 +10,13 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
+from wrappers.envs._recipe import Recipe
 from wrappers.errors import UsageError
 from wrappers.training.optimisers import set_group_rate
 from wrappers.training.replay.keep_newest import states_with_newest
-from wrappers.training.run.folder import CHECKPOINT, flush_logs, write_whole
 from wrappers.training.run.migration import upgraded
+from wrappers.training.run.tables import flush_logs
+from wrappers.training.run.writing import CHECKPOINT, write_whole
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.saved import CONFIG
 from wrappers.training.task.task import Task
@@ -139,7 +141,9 @@ def load_run(run_dir: str | Path, args_class: type[_Args]) -> tuple[_Args, Task,
     # A setting that is newer than the run takes its plain default, and not what today's preset gives it.
     settings = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
     args = args_class(**settings | {field.name: saved[field.name] for field in fields if field.name in saved})
-    return args, Task.from_data(checkpoint["task"]), checkpoint["parts"]
+    task = Task.from_data(checkpoint["task"])
+    task.recipe = Recipe(vars(args))
+    return args, task, checkpoint["parts"]
 
 
 def load_agent(run_dir: str | Path, args_class: type[_Args], build: Callable[[Task, _Args], _Agent]) -> _Agent:

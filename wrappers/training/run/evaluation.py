@@ -1,6 +1,7 @@
-"""Scoring a policy on environments of its own."""
+"""Playing a number of episodes, and the score that they make."""
 
-import warnings
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,61 +11,108 @@ import torch
 from wrappers.training.task.environments import Environments, Episodes
 from wrappers.training.task.task import BatchPolicy, StatefulPolicy
 
-_MAX_EPISODE_STEPS = 100_000
 
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """Episodes in the order of their seeds. `cut` holds the lengths of those among them that were cut short."""
 
-class Score(NamedTuple):
-    """Mean return, the share of successes if the environment reports any, and the episodes behind them."""
+    returns: np.ndarray
+    successes: np.ndarray  # NaN where the environment did not say
+    cut: tuple[int, ...] = ()
+    steps: int = 0
 
-    mean_return: float
-    success: float | None
-    episodes: int
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def deviation(self) -> float:
+        return float(self.returns.std(ddof=1)) if self.episodes > 1 else 0.0
+
+    @property
+    def error(self) -> float | None:
+        """The standard error of the mean return. One episode has none."""
+        return self.deviation / math.sqrt(self.episodes) if self.episodes > 1 else None
+
+    @property
+    def success(self) -> float | None:
+        """The share of successes. Where only some episodes report success, the others count as failures."""
+        return None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
 
     def __str__(self) -> str:
-        return f"return {self.mean_return:.4g}" + ("" if self.success is None else f", success {self.success:.3f}")
+        error = "" if self.error is None else f" ± {float(f'{self.error:.2g}'):g}"
+        success = "" if self.success is None else f", success {self.success:.3f}"
+        return f"return {self.mean_return:.4g}{error}{success}"
+
+    def cuts(self) -> str:
+        """What to add to a line that gives this score."""
+        return f" ({len(self.cut):,} of {self.episodes:,} cut, at up to {max(self.cut):,} steps)" if self.cut else ""
 
     def metrics(self) -> dict[str, float]:
         return {"eval/return": self.mean_return} | ({} if self.success is None else {"eval/success": self.success})
 
 
+class Limit(NamedTuple):
+    """Steps past an episode's `usual` length draw on `overtime`, which all share. Once that is spent, they are cut."""
+
+    usual: int
+    overtime: int = 0
+
+
 def score(batches: list[Episodes]) -> Score:
-    """Where only some episodes report success, the others count as failures."""
-    returns, _, successes = map(np.concatenate, zip(*batches, strict=True))
-    success = None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean())
-    return Score(float(returns.mean()), success, len(returns))
+    returns, lengths, successes = map(np.concatenate, zip(*batches, strict=True))
+    return Score(returns, successes, steps=int(lengths.sum()))
 
 
 def evaluate(
-    policy: BatchPolicy,
+    policy: BatchPolicy | None,
     envs: Environments,
     episodes: int,
     seed: int,
     device: torch.device,
-    each_step: Callable[[], None] = lambda: None,
+    each_step: Callable[[int], None] = lambda finished: None,
+    limit: Limit | None = None,
 ) -> Score:
-    """Play `episodes` episodes. Each copy has a fixed share, since the first to finish would be the shortest."""
-    envs.reset(seed)
-    remaining = np.bincount(np.arange(episodes) % envs.num_envs, minlength=envs.num_envs)
-    returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
-    played, ended = [], np.ones(envs.num_envs, bool)
+    """Play `episodes` episodes, at random if there is no policy. A copy whose episode is cut plays no more.
+
+    Each copy has a fixed share, since the first episodes to finish would be the shortest.
+    """
+    copies = min(envs.num_envs, episodes)
+    envs.reset(seed, copies)
+    shares = np.bincount(np.arange(episodes) % copies)
+    left, ended, cut, overtime = shares.copy(), np.ones(copies, bool), list[int](), 0
+    played, places = list[Episodes](), list[np.ndarray]()
     reset = policy.reset if isinstance(policy, StatefulPolicy) else None
-    while remaining.any():
-        each_step()
+
+    def keep(which: np.ndarray, these: Episodes) -> None:
+        played.append(these)
+        places.append(((shares - left) * copies + np.arange(copies))[which])
+
+    while left.any():
+        each_step(episodes - int(left.sum()))
         if reset and ended.any():
             reset(torch.as_tensor(ended, device=device))
-        choice, parameters = policy(torch.as_tensor(envs.observation, device=device))
-        step, finished = envs.step(choice.cpu().numpy(), parameters.cpu().numpy())
+        if policy is None:
+            choice, parameters = envs.random_actions()
+        else:
+            choice, parameters = (
+                each.cpu().numpy() for each in policy(torch.as_tensor(envs.observation, device=device))
+            )
+        step, finished = envs.step(choice, parameters, left)
         ended = step.terminated | step.truncated
         if len(finished.returns):
-            played.append(Episodes(*(values[remaining[ended] > 0] for values in finished)))
-        remaining -= ended & (remaining > 0)
-        returns, lengths = np.where(ended, 0, returns + step.reward), np.where(ended, 0, lengths + 1)
-        if (endless := (lengths >= _MAX_EPISODE_STEPS) & (remaining > 0)).any():
-            warnings.warn(
-                f"An evaluation episode was cut at {_MAX_EPISODE_STEPS:,} steps, and its copy plays no more. "
-                "Set a limit with --max-episode-steps.",
-                stacklevel=2,
-            )
-            played.append(Episodes(returns[endless], lengths[endless], np.full(endless.sum(), np.nan)))
-            remaining[endless] = 0
-    return score(played)
+            whole = ended & ~step.lost  # an episode that a failing copy lost is played again
+            keep(counted := whole & (left > 0), Episodes(*(values[left[whole] > 0] for values in finished)))
+            left -= counted
+        if limit and (over := (envs.lengths >= limit.usual) & (left > 0)).any():
+            if overtime >= limit.overtime:
+                keep(over, Episodes(envs.returns[over], envs.lengths[over], np.full(over.sum(), np.nan)))
+                cut, left[over] = cut + envs.lengths[over].tolist(), 0
+            overtime += int(over.sum())
+
+    result, order = score(played), np.concatenate(places).argsort()
+    return Score(result.returns[order], result.successes[order], tuple(cut), result.steps)

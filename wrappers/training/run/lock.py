@@ -2,24 +2,61 @@
 
 import contextlib
 import errno
+import os
+import secrets
+import socket
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
+import psutil
 
 from wrappers.errors import UsageError
+from wrappers.training.run.writing import writing
 
 LOCK = ".lock"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some clusters' file systems
 
 
+class Claim:
+    """A run that writes signs its lock's file, and so knows its folder from another that takes the same name.
+
+    Windows allows neither that, nor moving a folder with an open file.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._signature = path, b""
+
+    def sign(self) -> None:
+        self._write(f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(8)}\n".encode())
+
+    def withdraw(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._signature and self.holds():
+                self._write(b"")
+
+    def holds(self) -> bool:
+        try:
+            return sys.platform == "win32" or self._path.read_bytes() == self._signature
+        except FileNotFoundError:
+            return False
+
+    def _write(self, signature: bytes) -> None:
+        if sys.platform != "win32":
+            with writing(self._path):
+                self._path.write_bytes(signature)
+            self._signature = signature
+
+
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[Claim]:
     """The system lets go when the process ends, however it ends. A soft lock would outlast a killed run."""
+    path = folder / LOCK
     with contextlib.ExitStack() as held:
         try:
-            held.enter_context(filelock.FileLock(folder / LOCK, blocking=False, fallback_to_soft=False))
+            held.enter_context(_acquire(path))
         except filelock.Timeout:
             raise UsageError(
                 f"Another process is training in {folder}. Stop it or let it finish, or choose another --run-dir."
@@ -28,4 +65,32 @@ def locked(folder: Path) -> Iterator[None]:
             if error.errno not in _NO_LOCKS:
                 raise
             warnings.warn(f"Cannot lock {folder} ({error.strerror}). Start no second run there.", stacklevel=1)
-        yield
+            path.touch()
+        claim = Claim(path)
+        if not claim.holds():  # a killed run's signature would invite another to take over from this one
+            claim.sign()
+        held.callback(claim.withdraw)
+        yield claim
+
+
+def _acquire(path: Path) -> filelock.AcquireReturnProxy:
+    def attempt() -> filelock.AcquireReturnProxy:
+        return filelock.FileLock(path, blocking=False, fallback_to_soft=False).acquire()
+
+    try:
+        return attempt()
+    except filelock.Timeout:
+        if not _owner_is_dead(path):
+            raise
+    path.unlink()  # a simulator that the dead run forked still holds this file's lock, and will not hold the next one's
+    return attempt()
+
+
+def _owner_is_dead(path: Path) -> bool:
+    try:
+        host, pid, _ = path.read_text(encoding="utf-8").split()
+        return host == socket.gethostname() and psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except (OSError, ValueError, psutil.Error):
+        return False

@@ -2,7 +2,6 @@
 
 import collections
 import math
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import SupportsFloat
@@ -11,9 +10,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from wrappers.envs._names import short_name
 from wrappers.errors import UsageError
+from wrappers.training.console import say
 from wrappers.training.run.evaluation import score
-from wrappers.training.run.folder import append_episodes, append_metrics
+from wrappers.training.run.tables import append_episodes, append_metrics
 from wrappers.training.run.tracking import Tracker
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.presets import preset_settings
@@ -24,20 +25,17 @@ _RECENT_EPISODES = 100
 _REDRAW_SECONDS = 0.2
 
 
-def say(line: str) -> None:
-    """Print above the progress bar. A log file gets the line at once, in case the run is killed."""
-    tqdm.write(line)
-    sys.stdout.flush()
-
-
 def introduce(args: RunArgs, task: Task, device: torch.device, folder: Path, global_step: int) -> None:
     """A run's first lines: what will be trained, how the spaces were read, and where it goes."""
     preset = "general" if args.preset == "default" and not preset_settings(args) else args.preset
-    seen = "{} × {} × {} images".format(*task.image_shape) if task.image_shape else f"{task.observation_size} numbers"
-    say(f"{args.algorithm} on {args.env_id}: device {device}, preset {preset}, seed {args.seed}")
-    say(task.actions.describe())
-    say(f"Observations: {seen}" + ", the action mask included" * task.masked)
+    say(f"{args.algorithm} on {short_name(args.env_id)}: device {device}, preset {preset}, seed {args.seed}")
+    say(task.describe())
     say(f"Run folder: {folder}" + f", from step {global_step:,}" * bool(args.resume))
+    if args.stop_return is not None and not args.evaluate:
+        say(
+            f"The run will stop early if a validation's return reaches {args.stop_return:g}. "
+            f"To train for all {args.total_timesteps:,} steps, add --stop-return None."
+        )
 
 
 def require_finite(metrics: Mapping[str, SupportsFloat], global_step: int) -> None:

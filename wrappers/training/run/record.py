@@ -6,13 +6,17 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from wrappers.envs._names import short_name
 from wrappers.errors import UsageError
+from wrappers.training.console import say
 from wrappers.training.plot.curves import save_curves
 from wrappers.training.run import folder
 from wrappers.training.run.checkpoint import read_checkpoint
-from wrappers.training.run.log import Log, say
+from wrappers.training.run.lock import Claim
+from wrappers.training.run.log import Log
 from wrappers.training.run.tracking import Tracker
 from wrappers.training.settings.args import RunArgs
+from wrappers.training.settings.changes import require_unedited
 from wrappers.training.settings.saved import CONFIG, read_config, run_config
 from wrappers.training.task.task import Task
 from wrappers.training.task.units import match_units
@@ -28,17 +32,29 @@ class Record:
             self.folder = Path(saved_run).expanduser()
         else:
             self.folder = folder.new_folder_path(args.run_dir, args.exp_name or args.algorithm, args.env_id, args.seed)
-        self.tracker, self.is_open = Tracker(), False
+        self.tracker, self.is_open, self._was_moved = Tracker(), False, False
+        self._claim: Claim | None = None
         self._args, self._folder_existed, self._held = args, self.folder.exists(), contextlib.ExitStack()
 
     def read_saved(self) -> dict[str, Any] | None:
         """The checkpoint to go on from or to evaluate, if there is one. A resumed run's folder is locked first."""
         args = self._args
         if args.resume:
-            self._held.enter_context(folder.reopened(self.folder))
+            self._claim = self._held.enter_context(folder.reopened(self.folder))
         if not (args.resume or args.evaluate) or (args.resume and folder.never_saved(self.folder)):
             return None
-        return read_checkpoint(self.folder, args.algorithm)
+        checkpoint = read_checkpoint(self.folder, args.algorithm)
+        require_unedited(args, self.folder, checkpoint["settings"])
+        return checkpoint
+
+    def require_own_folder(self) -> None:
+        """Call this before writing. If the folder has been moved, another run may have its name by now."""
+        if self._claim and not self._claim.holds():
+            self._was_moved = True
+            raise UsageError(
+                f"The folder {self.folder} was moved or deleted during the run, which now stops and writes no more. "
+                "If it was moved, its last checkpoint went with it: continue with --resume and the new name."
+            )
 
     def require_same_task(self, task: Task, saved: dict[str, Any]) -> None:
         args = self._args
@@ -56,14 +72,17 @@ class Record:
     def open(self, global_step: int, unwritten_row: dict[str, float] | None) -> None:
         """Create the folder, or rewind it to `global_step`. Tracking starts first, so that its refusal changes none."""
         args = self._args
+        self.require_own_folder()
         config = run_config(args.algorithm, dataclasses.asdict(args))
         earlier = read_config(self.folder, args.algorithm) if args.resume else {}
         address = self.tracker.start(args, self.folder.name, config, earlier) if args.track else earlier.get("wandb")
         if not args.resume:
-            self._held.enter_context(folder.created(self.folder))
+            self._claim = self._held.enter_context(folder.created(self.folder))
         elif folder.rewind(self.folder, global_step) >= global_step:
             unwritten_row = None
         self.is_open = True
+        if self._claim:
+            self._claim.sign()
         folder.write_json(self.folder / CONFIG, config | ({"wandb": address} if address else {}))
         self.log = Log(self.folder, self.tracker, global_step, args.total_timesteps)
         self.log.row = unwritten_row
@@ -71,11 +90,12 @@ class Record:
 
     def write_summary(self, summary: dict[str, Any], final_metrics: dict[str, float]) -> None:
         args = self._args
-        if self.is_open:
+        self.require_own_folder()
+        if self.is_open:  # a finished run that is only scored again keeps its files, which agree with each other
             self.log.write(**final_metrics)
-        if not args.evaluate:
             folder.write_json(self.folder / folder.SUMMARY, summary)
-            save_curves(self.folder, f"{args.algorithm} on {args.env_id}, seed {args.seed}")
+        if not args.evaluate:
+            save_curves(self.folder, f"{args.algorithm} on {short_name(args.env_id)}, seed {args.seed}")
 
     def send_summary(self, summary: dict[str, Any]) -> None:
         self.tracker.log_summary(summary)
@@ -84,13 +104,15 @@ class Record:
 
     def close(self) -> None:
         """Let go of the folder."""
+        self._was_moved |= bool(self._claim and not self._claim.holds())
         self._held.close()
 
     def after_failure(self, saved_step: int | None) -> None:
         """Say how to go on from the checkpoint. If nothing was logged, free the folder for the corrected command."""
+        if self._was_moved:
+            return
         if saved_step is not None:
-            with contextlib.suppress(OSError):  # Ctrl-C also ends whatever the output was piped to
-                command = f"--resume {shlex.quote(str(self.folder))}"
-                say(f"Stopped. The checkpoint holds step {saved_step:,}; continue with {command}")
+            command = f"--resume {shlex.quote(str(self.folder))}"
+            say(f"Stopped. The checkpoint holds step {saved_step:,}; continue with {command}")
         elif not self._args.resume:
             folder.discard_if_blank(self.folder, keep_folder=self._folder_existed)

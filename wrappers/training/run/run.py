@@ -8,15 +8,21 @@ import numpy as np
 import torch
 
 from wrappers.errors import UsageError, add_location
+from wrappers.training.console import say
+from wrappers.training.cuda_graphs import choose_device
 from wrappers.training.run.checkpoint import Checkpoints, Stateful
 from wrappers.training.run.evaluator import Evaluator
-from wrappers.training.run.log import introduce, require_finite, say
+from wrappers.training.run.history import History
+from wrappers.training.run.lending import Lending
+from wrappers.training.run.log import introduce, require_finite
 from wrappers.training.run.memory_limits import check_sizes, is_out_of_memory, limit_networks, recycle_memory
-from wrappers.training.run.progress import Progress, as_plain_data
+from wrappers.training.run.progress import Progress, as_plain_data, multiples_passed
 from wrappers.training.run.record import Record
-from wrappers.training.run.seeding import Purpose, random_states, seed_all, seed_for, set_random_states
+from wrappers.training.run.seeding import Purpose, random_states, seed_for, set_random_states, streams_kept
 from wrappers.training.run.signals import Abandoned, Signals
+from wrappers.training.run.verdict import Verdict
 from wrappers.training.settings.args import RunArgs, check_shared_settings
+from wrappers.training.task.copies import Supervisor
 from wrappers.training.task.environments import Environments, Step, read_task
 from wrappers.training.task.task import BatchPolicy
 
@@ -33,7 +39,7 @@ class Run(Progress):
     def __init__(self, args: RunArgs) -> None:
         check_shared_settings(args)
         super().__init__(args)
-        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.device = choose_device(args.cuda)
         self._record, self._signals = Record(args), Signals()
         self.folder = self._record.folder
         self._training = self._acted = False
@@ -43,16 +49,23 @@ class Run(Progress):
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._record.close)
             self._saved = saved = self._record.read_saved()
-            seed_all(args.seed, self.device)
+            cleanup.enter_context(streams_kept(self.device, args.seed))  # the caller gets its generators back
             self.task = read_task(args, saved_as_joint=saved is not None and saved["task"].get("joint", True))
             if saved:
                 self._record.require_same_task(self.task, saved["task"])
             check_sizes(args, self.task, self.device)
-            # Every environment is built now, so that any worker processes fork before W&B starts its threads.
-            self.envs = Environments(args, self.task, args.num_envs, training=True)
+            self._history = History.of(saved, args)
+            self._supervisor = Supervisor(args.max_restarts, args.step_timeout, self._signals.is_overdue)
+            self.envs = Environments(args, self.task, args.num_envs, training=True, supervisor=self._supervisor)
             cleanup.callback(self.envs.close)
-            self._evaluator = Evaluator(args, self.task, self.device, self._signals, self._record)
+            self._lending = Lending(args, self.envs)
+            self._evaluator = Evaluator(
+                args, self.envs, self.device, self._signals, self._record, self._history, self._supervisor
+            )
             cleanup.callback(self._evaluator.close)
+            if not args.evaluate:  # now, so that a simulator that will not open costs no training
+                self.envs.copies.open(args.num_envs)
+            self._evaluator.open()
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(args.num_threads)
             self._network_limit = cleanup.enter_context(limit_networks())
@@ -128,11 +141,15 @@ class Run(Progress):
             step, episodes = self.envs.step(choice, parameters)
         except Exception as error:
             add_location(error, f"In training, at step {self.global_step + self.envs.num_envs:,}")
+            self._save_after(error)
             raise
         self.advance(self.envs.num_envs)
         self.episodes += len(episodes.returns)
         self._acted = True
         self._record.log.add_episodes(episodes, self.global_step)
+        self._history.add_episodes(episodes)
+        if self._lending.is_on and self._unfinished():
+            return self._lending.after_step(step, self.global_step, self._history.longest)
         return step
 
     def log(self, metrics: Mapping[str, SupportsFloat]) -> None:
@@ -159,22 +176,35 @@ class Run(Progress):
     def validate(self, policy: BatchPolicy) -> None:
         """Score the current policy if that is due, and stop the run if it has reached `stop_return`."""
         args = self.args
-        if not (args.eval_frequency and self.passed(args.eval_frequency) and self._unfinished()):
+        since = self._previous_step
+        if self._lending.is_on and self._acted and self.episodes:
+            since = self._lending.due_since(self.global_step)
+        if not (args.eval_frequency and multiples_passed(since, self.global_step, args.eval_frequency)):
+            return
+        if not self._unfinished():
             return
         if self._acted and not self.episodes:  # a validation might never end either
             say(f"step {self.global_step:>9,}  no episode has ended; if none ever does, set --max-episode-steps")
             return
         seconds = self.seconds
-        with contextlib.suppress(Abandoned):
+        try:
             result = self._evaluator.score(policy, Purpose.VALIDATION, self.global_step)
+            self._history.add_validation(self.global_step, result)
             self.log(result.metrics() | {"eval/seconds": self.seconds - seconds})
             if args.stop_return is not None:  # the validation then steers the run, and so counts as training
                 self._stopped, seconds = result.mean_return >= args.stop_return, self.seconds
             ending = f"; that reaches --stop-return {args.stop_return}" * self._stopped
-            say(f"step {self.global_step:>9,}  {seconds:5.0f} s  validation {result}{ending}")
-            before, after = ((step // args.eval_frequency) for step in (self._previous_step, self.global_step))
+            say(f"step {self.global_step:>9,}  {seconds:5.0f} s  validation {result}{result.cuts()}{ending}")
+            before, after = since // args.eval_frequency, self.global_step // args.eval_frequency
             if after.bit_length() > before.bit_length() and not self._stopped:  # the 1st, 2nd, 4th, 8th and so on
                 self._evaluator.film(policy, Purpose.VALIDATION, self.global_step)
+        except Abandoned:
+            pass
+        except Exception as error:
+            self._save_after(error)
+            raise
+        finally:
+            self._lending.take_back(self.global_step)
         self._set_clock(seconds)
 
     def finish(self, policy: BatchPolicy) -> dict[str, Any]:
@@ -189,30 +219,41 @@ class Run(Progress):
         self._signals.release()
 
         result = self._evaluator.score(policy, Purpose.EVALUATION, self.global_step)
+        random = self._evaluator.score_random_play(result, self.global_step)
+        verdict = Verdict(self.args, result, random, self._history, self.global_step, self._stopped)
         summary = {
             "global_step": self.global_step,
             "updates": self.updates,
             "seconds": seconds,
-            "eval_return": result.mean_return,
-            "eval_success": result.success,
-            "eval_episodes": result.episodes,
+            **verdict.figures(),
+            "restarts": self._history.restarts + self._supervisor.restarts,
             **self._counters()["notes"],
         }
         self._record.write_summary(summary, result.metrics())
         if clip := self._evaluator.film(policy, Purpose.EVALUATION, self.global_step):
             say(f"Video: {clip}")
         self._record.send_summary(summary)
-        say(
-            f"Final policy: {result} over {result.episodes:,} fresh episodes, "
-            f"after {self.global_step:,} steps and {seconds:.0f} s of training."
-        )
-        return summary
+        if summary["restarts"]:
+            say(f"Restarts of a copy that failed: {summary['restarts']:,}.")
+        say(verdict.lines(seconds))
+        return summary | {"run_dir": str(self.folder.absolute())}
+
+    def _save_after(self, error: Exception) -> None:
+        """The environment has failed between two updates, where the parts are sound. A run that never saved is new."""
+        if self._checkpoints.global_step not in (None, self.global_step) and not isinstance(error, UsageError):
+            self._end_row(seconds := self.seconds)
+            self._record.log.write()
+            self._save(seconds)
+        self._signals.deliver()
 
     def _end_row(self, seconds: float) -> None:
+        self._record.require_own_folder()
         counts = {"charts/episodes": self.episodes, "charts/updates": self.updates}
+        if self.args.max_restarts:
+            counts["charts/restarts"] = self._history.restarts + self._supervisor.restarts
         self._record.log.end_row(self.global_step, seconds, counts)
 
     def _save(self, seconds: float) -> None:
         self._record.tracker.flush()  # a resumed run does not send the rows before its checkpoint again
         more = {"seconds": seconds, "row": self._record.log.row, **random_states(self.device)}
-        self._checkpoints.save(self._counters() | more)
+        self._checkpoints.save(self._counters() | more | {"history": self._history.to_data(self._supervisor.restarts)})

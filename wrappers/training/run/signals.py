@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and SIGTERM back until a run has saved."""
+"""Holding Ctrl-C and the other requests to stop back until a run has saved."""
 
 import contextlib
 import os
@@ -8,6 +8,10 @@ import threading
 import time
 from typing import Any
 
+# SIGHUP comes when a terminal closes, and SIGUSR1 and SIGUSR2 are how schedulers warn. Windows has only SIGBREAK.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+SAVING_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+_PATIENCE_SECONDS = 10.0  # Slurm kills a job 30 s after it has asked it to stop
 _ECHO_SECONDS = 1.0  # a launcher may pass on a signal that has also reached us directly
 
 
@@ -26,7 +30,7 @@ class Signals:
     def hold(self) -> None:
         self._holding = True
         if threading.current_thread() is threading.main_thread():  # no other may handle signals
-            for number in signal.SIGINT, signal.SIGTERM:
+            for number in SAVING_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._receive)
 
@@ -37,6 +41,10 @@ class Signals:
             if self._handlers[number] is signal.SIG_DFL:
                 sys.exit(128 + number)  # the status that a shell reports, but after cleaning up
             self._handlers[number](number, None)
+
+    def is_overdue(self) -> bool:
+        """Whether a signal has waited so long that the run should save without the step that is under way."""
+        return self.pending is not None and time.monotonic() - self._arrived > _PATIENCE_SECONDS
 
     def abandon_if_pending(self) -> None:
         if self.pending is not None:

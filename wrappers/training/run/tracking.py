@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 import warnings
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from typing import Any
 import torch
 
 from wrappers.errors import UsageError
+from wrappers.training.console import say
 from wrappers.training.run.seeding import streams_kept
 from wrappers.training.settings.args import RunArgs
 
 _CPU = torch.device("cpu")
+_OURS: weakref.WeakSet[Any] = weakref.WeakSet()  # one whose client died stays in `wandb.run`, as if it were open
 _BURST_SECONDS = 2.0  # rows sent together cost far less than rows that each wake the client
 
 
@@ -29,6 +32,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self._run: Any = None
+        self._is_callers = False
         self._failed: set[str] = set()
         self._rows: list[dict[str, float]] = []
         self._next_burst = 0.0
@@ -44,7 +48,8 @@ class Tracker:
             import wandb  # most runs are not tracked, and the import takes a second
 
             try:
-                self._run = wandb.init(config=config, **options)
+                self._is_callers = wandb.run is not None and wandb.run not in _OURS
+                self._run = wandb.run if self._is_callers else wandb.init(config=config, **options)
             except (wandb.errors.Error, OSError) as error:
                 raise UsageError(
                     f"Weights & Biases did not start: {error} Log in with `wandb login`, set WANDB_MODE=offline to "
@@ -52,9 +57,16 @@ class Tracker:
                 ) from None
             except ValueError as error:
                 raise UsageError(f"Weights & Biases refused a setting. Correct the --wandb flags. {error}") from None
+        if not self._is_callers:
+            _OURS.add(self._run)
+        else:
+            say(f"Logging to the Weights & Biases run that is already open, {self._run.id}, which will stay open.")
+            with self._sending("the settings"):
+                self._run.config.update(config, allow_val_change=True)
         with self._sending("the charts' axis"):
             # W&B's own step drops any row that goes back in time, as those of a resumed run may.
-            self._run.define_metric("*", step_metric="global_step")
+            for pattern in ("charts/*", "losses/*", "eval/*") if self._is_callers else ("*",):
+                self._run.define_metric(pattern, step_metric="global_step")
         if script := _source_file(type(args)):
             with self._sending("the script"), tempfile.TemporaryDirectory() as alone:  # log_code searches a whole tree
                 shutil.copy(script, alone)
@@ -94,10 +106,10 @@ class Tracker:
                 self._run.log_artifact(str(path), name=f"checkpoint-{_artifact_name(self._run.id)}", type="model")
 
     def close(self, exit_code: int) -> None:
-        if self._run:
+        self.flush()
+        if self._run and not self._is_callers:
             import wandb
 
-            self.flush()
             with self._sending("the end of the run"):
                 try:
                     self._run.finish(exit_code=exit_code)

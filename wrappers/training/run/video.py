@@ -12,10 +12,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from wrappers.envs._recipe import Recipe
 from wrappers.errors import UsageError
 from wrappers.training.settings.args import RunArgs
-from wrappers.training.task.environments import make_copy
+from wrappers.training.task.hosts import OwnFolder
 from wrappers.training.task.task import BatchPolicy, StatefulPolicy, Task, decodable
+from wrappers.training.task.view import make_view
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 60
 _MIN_SIDE = 240
@@ -24,14 +26,15 @@ _MIN_SIDE = 240
 class Camera:
     """One more copy of the environment, and the only one that draws. Building it shows whether it can."""
 
-    def __init__(self, args: RunArgs, task: Task, device: torch.device) -> None:
+    def __init__(self, args: RunArgs, task: Task, device: torch.device, number: int = 0) -> None:
         if not importlib.util.find_spec("imageio_ffmpeg"):
             raise UsageError(
                 '--capture-video needs the video extra. In the HybridRL folder, run: pip install -e ".[video]"'
             )
-        with contextlib.ExitStack() as cleanup:
+        self._folder = OwnFolder()
+        with self._folder, contextlib.ExitStack() as cleanup:
             try:
-                self._env = cleanup.enter_context(make_copy(args, task, render_mode="rgb_array"))
+                self._env = cleanup.enter_context(make_view(Recipe(vars(args)), task, number, render_mode="rgb_array"))
                 self._env.reset(seed=args.seed)
                 picture(self._env.render())
             except (UsageError, NotImplementedError, ImportError, gym.error.Error) as error:
@@ -46,7 +49,9 @@ class Camera:
         """Write an MP4 of whole episodes that lasts a few seconds, or of the first minute of a long one."""
         import imageio_ffmpeg  # type: ignore[import-untyped]
 
-        frames = itertools.islice(self._frames(policy, seed), int(_LONGEST_SECONDS * self._fps) + 1)
+        frames = itertools.islice(
+            self._in_own_folder(self._frames(policy, seed)), int(_LONGEST_SECONDS * self._fps) + 1
+        )
         first = next(frames)
         path.parent.mkdir(exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial").absolute()  # ffmpeg reads a:b as a URL, and -a as a flag
@@ -64,7 +69,16 @@ class Camera:
             partial.unlink(missing_ok=True)
 
     def close(self) -> None:
-        self._env.close()
+        with self._folder:
+            self._env.close()
+
+    def _in_own_folder(self, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        while True:
+            with self._folder:
+                frame = next(frames, None)
+            if frame is None:
+                return
+            yield frame
 
     def _frames(self, policy: BatchPolicy, seed: int) -> Iterator[np.ndarray]:
         shown = 0

@@ -5,13 +5,26 @@ import json
 import os
 from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
+import gymnasium as gym
 import numpy as np
 import tyro
 
+from wrappers.envs._names import name_of
+from wrappers.envs._words import is_assignment, read_literal
 from wrappers.errors import UsageError
+from wrappers.training.settings.changes import require_allowed
 from wrappers.training.settings.presets import Presets, preset_settings
-from wrappers.training.settings.ranges import Count, Finite, NonNegative, PositiveCount, Range, check_ranges, flag
-from wrappers.training.settings.saved import COMMANDS, require_unchanged, saved_settings
+from wrappers.training.settings.ranges import (
+    Count,
+    Finite,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Range,
+    check_ranges,
+    flag,
+)
+from wrappers.training.settings.saved import COMMANDS, saved_settings
 
 _JsonObject = Annotated[
     dict[str, Any],
@@ -23,7 +36,11 @@ _JsonObject = Annotated[
         str_from_instance=lambda value: [json.dumps(value)],
     ),
 ]
-_JSON_EXAMPLES = {"env_kwargs": '{"n_actuators": 8}', "ownership": '{"0": [0], "1": [1], "2": []}'}
+_JSON_EXAMPLES = {
+    "env_kwargs": "size=4 name=small",
+    "ownership": "0=[0] 1=[1] 2=[]",
+    "parameter_bounds": "speed=[0,5] turn=[-1,1]",
+}
 _Episodes = Annotated[int, Range(1, 10**7)]
 
 
@@ -51,9 +68,13 @@ class RunArgs:
     can_sample_actions: ClassVar[bool] = False  # whether its policy is stochastic, and it obeys `sample_actions`
 
     env_id: str = "Platform-v0"
-    """any Gymnasium id; my_module:MyEnv-v0 imports my_module first"""
+    """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     env_kwargs: _JsonObject = dataclasses.field(default_factory=dict)
-    """the environment's arguments, such as '{"n_actuators": 8}'"""
+    """the environment's arguments, as n_actuators=8 or '{"n_actuators": 8}'"""
+    env_wrappers: list[str] = dataclasses.field(default_factory=list)
+    """wrappers for each copy, innermost first, each as module:Name and then any arguments as key=value"""
+    parameter_bounds: _JsonObject | None = None
+    """bounds for the action's unbounded parameters, as -10 10, or for any by name, as speed=[0,5]"""
     ownership: _JsonObject | None = None
     """which choice owns which parameters, where the action space does not say, such as '{"0": [0], "1": []}'"""
     max_episode_steps: PositiveCount | None = None
@@ -70,6 +91,14 @@ class RunArgs:
     """copies of the environment that step together"""
     vectorization: Literal["auto", "sync", "async"] = "auto"
     """sync: copies step in turn; async: a process each; auto: the benchmark tasks' compiled batch, else sync"""
+    index_kwarg: str | None = None
+    """give each open copy a number of its own as this argument, from 0 or from its value in --env-kwargs"""
+    share_envs: bool = False
+    """score the policy on the training copies, so that --num-envs are all that is ever open"""
+    max_restarts: Count = 0
+    """times that a copy which raises, dies or hangs drops its episode and starts again; then the run stops"""
+    step_timeout: Positive | None = None
+    """seconds after which a copy's step or reset counts as hung; needs --vectorization async"""
     cuda: bool = True
     """use a GPU if there is one"""
     num_threads: Annotated[int, Range(1, 1024)] = 1
@@ -135,6 +164,8 @@ class RunArgs:
             if name not in hints:
                 raise UsageError(f"The preset {self.preset!r} sets {name}, which is not a setting. Correct the preset.")
             setattr(self, name, _plain(name, settings[name], hints[name]))
+        if "env_kwargs" in given and isinstance(settings.get("env_kwargs"), dict) and self.env_kwargs is not None:
+            self.env_kwargs = settings["env_kwargs"] | self.env_kwargs
         self._as_built = dict(vars(self))
 
 
@@ -142,7 +173,7 @@ def check_shared_settings(args: RunArgs) -> None:
     """Refuse what no script could run with. A script checks its own settings against each other."""
     check_ranges(args)
     if args.resume or args.evaluate:
-        require_unchanged(args, getattr(args, "_as_built", {}))  # a program may go on to assign one on purpose
+        require_allowed(args, getattr(args, "_as_built", {}))  # a program may go on to assign one on purpose
     if args.stop_return is not None and args.eval_frequency == 0:
         raise UsageError("--stop-return needs validations. Set --eval-frequency above 0, or --stop-return None.")
     if args.sample_actions and not args.can_sample_actions:
@@ -150,6 +181,8 @@ def check_shared_settings(args: RunArgs) -> None:
             f"--sample-actions needs a stochastic policy, and {args.algorithm} has none to draw from. "
             "Leave that flag out, or use algos/ppo.py."
         )
+    if args.step_timeout is not None and args.vectorization != "async":
+        raise UsageError("--step-timeout can only end a copy that has its own process. Add --vectorization async.")
     low, high = getattr(args, "reward_min", None), getattr(args, "reward_max", None)
     if low is not None and high is not None and low >= high:
         raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")
@@ -158,7 +191,15 @@ def check_shared_settings(args: RunArgs) -> None:
 def _plain(name: str, value: Any, hint: Any) -> Any:
     """A setting in the form that the command line gives, and that JSON and checkpoints can hold."""
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        value = os.fspath(value)
+    if name == "env_id":
+        if isinstance(value, gym.Env):
+            raise UsageError("env_id is an open environment, and a run builds its own. Give its class or a factory.")
+        return name_of(value)
+    if name == "env_wrappers" and isinstance(value, list | tuple):
+        return [each if isinstance(each, str) and is_assignment(each) else name_of(each) for each in value]
+    if name == "parameter_bounds" and isinstance(value, list | tuple):
+        value = {"*": value}
     if name in COMMANDS and value == "":  # an unset shell variable must not turn --resume into a new run
         raise UsageError(f"{flag(name)} is empty. Name a folder.")
     if name in _JSON_EXAMPLES and value is not None:
@@ -174,9 +215,9 @@ def _plain(name: str, value: Any, hint: Any) -> Any:
 
 def _json_object(name: str, value: Any) -> dict[str, Any]:
     """Read JSON text, or check that a dict can be saved as JSON."""
-    cure = f"Give a JSON object, with double quotes inside single ones: {flag(name)} '{_JSON_EXAMPLES[name]}'"
+    cure = f"Give a JSON object as one word, or key=value with no quotes: {flag(name)} {_JSON_EXAMPLES[name]}"
     try:
-        parsed = json.loads(value if isinstance(value, str) else json.dumps(value))
+        parsed = read_literal(value if isinstance(value, str) else json.dumps(value))
     except (ValueError, TypeError) as error:
         raise UsageError(f"{flag(name)} {value} is not valid JSON ({error}). {cure}") from None
     if not isinstance(parsed, dict):

@@ -13,25 +13,29 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import tyro
 
+from wrappers.envs._words import is_assignment, read_assignments, read_literal
 from wrappers.errors import UsageError
+from wrappers.training.console import as_a_program
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.ranges import check_ranges, flag
 
 _Args = TypeVar("_Args", bound=RunArgs)
 
 # These decide the other flags' defaults, or are JSON, whose errors we word ourselves.
-_READ_FIRST = ("env_id", "env_kwargs", "ownership", "preset", "resume", "evaluate")
+_READ_FIRST = ("env_id", "env_kwargs", "ownership", "parameter_bounds", "preset", "resume", "evaluate")
 _SPELLINGS = "Flags also take the form --name_like_this=value. Whole numbers may be written as 1e6 or 1_000_000."
 _REGISTRY = tyro.constructors.ConstructorRegistry()
 
 
 def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _Args:
     """Read flags into a script's `Args`. A flag that is given wins over the preset, even if it equals the default."""
-    words = _respell(sys.argv[1:] if argv is None else argv, get_type_hints(args_class))
+    words = respell(sys.argv[1:] if argv is None else argv, get_type_hints(args_class))
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for name in _READ_FIRST:
         first.add_argument(flag(name))
     given = vars(first.parse_known_args(words)[0])
+    if given.get("env_kwargs", "None") != "None":  # `defaults` will have them, on top of the preset's or the saved ones
+        words = [word for word in words if not word.startswith("--env-kwargs=")]
     defaults = args_class(**{name: value for name, value in given.items() if value != "None"})
     check_ranges(defaults)  # tyro would only warn of an edited config.json
     description = f"{inspect.getdoc(args_class)}\n\n{_SPELLINGS}"
@@ -42,13 +46,8 @@ def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _A
 def command_line(args_class: type[_Args]) -> Iterator[_Args]:
     """Yield the parsed flags. Bad input, here or in the block, ends the program with a message and no traceback."""
     gc.freeze()  # or the garbage collector would walk all that torch imported, now and then and again at exit
-    try:
+    with as_a_program():
         yield parse_args(args_class)
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
 
 
 @_REGISTRY.primitive_rule
@@ -71,7 +70,7 @@ def _whole_numbers(field: tyro.constructors.PrimitiveTypeInfo) -> tyro.construct
     )
 
 
-def _respell(argv: Sequence[str], hints: dict[str, Any]) -> list[str]:
+def respell(argv: Sequence[str], hints: dict[str, Any]) -> list[str]:
     """Turn spellings that people and sweep agents use, and that tyro refuses, into those it takes."""
     words, rest = [], list(argv)
     while rest:
@@ -81,12 +80,15 @@ def _respell(argv: Sequence[str], hints: dict[str, Any]) -> list[str]:
             continue
         name, value = match[1].replace("-", "_"), match[2]
         hint = hints.get(name)
-        if value is None:
+        if _holds(hint, dict):
+            values = [] if value is None else [value]
+            while rest and not rest[0].startswith("--") and rest[0] != "-h":
+                values.append(rest.pop(0))
+            words.append(f"{flag(name)}={_as_json(name, values)}" if values else flag(name))
+        elif value is None:
             if spelt := rest and _switch_or_list(name, hint, rest[0]):
                 rest.pop(0)
             words += spelt or [flag(name)]
-        elif _holds(hint, dict):
-            words.append(f"{flag(name)}={_as_json(value)}")
         else:
             words += _switch_or_list(name, hint, value) or [f"{flag(name)}={value}"]
     return words
@@ -108,11 +110,14 @@ def _holds(hint: Any, container: type) -> bool:
     return any(get_origin(each) is container for each in (hint, *get_args(hint)))
 
 
-def _as_json(value: str) -> str:
-    """A sweep agent writes a dict as Python prints it. Other text is left for `Args` to read or refuse."""
+def _as_json(name: str, words: list[str]) -> str:
+    """A dict as key=value words, or as Python prints it. Other text is left for `Args` to read or refuse."""
+    if all(map(is_assignment, words)):
+        return json.dumps(read_assignments(words))
+    text = " ".join(words)
     with contextlib.suppress(ValueError):
-        json.loads(value)
-        return value
-    with contextlib.suppress(ValueError, SyntaxError, TypeError):
-        return json.dumps(ast.literal_eval(value)) if value.startswith("{") else value
-    return value
+        if name == "parameter_bounds" and len(words) == 2 and not text.startswith(("{", "[")):
+            return json.dumps({"*": [float(word) for word in words]})
+        if text.startswith("{"):
+            return json.dumps(read_literal(text))
+    return text

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
+import optree
 import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from wrappers.actions import ActionLayout
 from wrappers.actions._mask_tracking import checked_mask, find_mask
+from wrappers.envs._recipe import Recipe
 from wrappers.errors import UsageError
 from wrappers.training.task.sequences import TooLongError, has_sequence, padded, padded_space
 from wrappers.training.task.space_data import space_from_data, space_to_data
@@ -66,6 +68,8 @@ class Task:
     ) -> None:
         self.observation_space, self.actions, self.masked = observation_space, actions, masked
         self.joint = joint or len(actions.choice_sizes) < 2
+        self.has_time_limit = False  # whether it is known that every episode ends
+        self.recipe: Recipe | None = None  # how a saved run built its environment
         self._common_readings: set[str] = set()  # never read as units', whatever their length
         self.choice_sizes = (actions.num_choices,) if self.joint else actions.choice_sizes
         self._observation_range = None if observation_range is None else np.asarray(observation_range).tolist()
@@ -95,6 +99,9 @@ class Task:
         self.image_shape = self.image_shapes[0] if self._image_sizes == [self._num_readings] else None
         self.frame_stack = frame_stack if self.image_shape and self.image_shape[0] % frame_stack == 0 else 1
         self.observation_dtype: Any = np.uint8 if self.image_shape else np.float32
+        # Gymnasium flattens to the declared type, which makes 0 of a reading of 0.9 in a Box of integers.
+        self._as_given = self._unpadded if self.image_shape else _with_fractions(self._unpadded)
+        self._as_flattened = padded_space(self._as_given, self._length) if self._length else self._as_given
 
     def _find_images(self, is_stack: bool) -> None:
         """An image is a Box of bytes or bools with two or three axes, and room for a convolution."""
@@ -116,6 +123,12 @@ class Task:
         if pixels and (np.diff(order := np.concatenate(pixels + others)) != 1).any():
             self._order = order
 
+    def describe(self) -> str:
+        """How the spaces were read, in a few lines."""
+        seen = "{} × {} × {} images".format(*self.image_shape) if self.image_shape else None
+        seen = seen or f"{self.observation_size} numbers"
+        return f"{self.actions.describe()}\nObservations: {seen}" + ", the action mask included" * self.masked
+
     def require_few_choices(self) -> None:
         """For a script with an output or a row for each joint choice: refuse more of them than can be listed."""
         self.actions._columns.require_listable()
@@ -123,10 +136,12 @@ class Task:
     def flatten(self, observation: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """One observation of the user's, and the checked mask that came with it, as a vector."""
         vector = np.empty(self.observation_size, self.observation_dtype)
+        if self.image_shape:
+            _require_whole_pixels(observation)
         if self._num_readings:
             try:
-                fixed = padded(self._unpadded, observation, self._length) if self._length else observation
-                readings: Any = spaces.flatten(self._readings, fixed)
+                fixed = padded(self._as_given, observation, self._length) if self._length else observation
+                readings: Any = spaces.flatten(self._as_flattened, fixed)
                 readings = readings.reshape(self._num_readings)  # one number must not broadcast
                 vector[: self._num_readings] = readings[self._order]
             except TooLongError:
@@ -134,7 +149,7 @@ class Task:
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"The observation {observation!r:.200} does not fit {self.observation_space!s:.200}. "
-                    "Give one unbatched observation, in the form that the environment declares."
+                    f"Give one unbatched observation, in the form that the environment declares.{self._wrapped()}"
                 ) from error
         if self.masked:
             vector[self._num_readings :] = mask
@@ -183,7 +198,17 @@ class Task:
                 "puts them in info."
             )
         mask = checked_mask(self.actions, mask, joint=self.joint) if self.masked else None
-        return torch.from_numpy(self.flatten(observation, mask))[None]
+        if not np.isfinite(vector := self.flatten(observation, mask)).all():
+            raise UsageError(
+                f"The observation {observation!r:.200} holds a NaN or infinite value, and no action follows from that. "
+                "Replace such readings before calling the policy."
+            )
+        return torch.from_numpy(vector)[None]
+
+    def _wrapped(self) -> str:
+        if not (self.recipe and self.recipe.wrappers):
+            return ""
+        return " This policy was trained behind wrappers, which policy.make_env() and policy.wrap(env) apply."
 
     def user_policy(self, policy: BatchPolicy) -> Callable[..., Any]:
         """Turn a script's policy into one that takes the user's own observation and gives their own action."""
@@ -196,6 +221,8 @@ class Task:
             reset = functools.partial(policy.reset, torch.ones(1, dtype=torch.bool))
             vars(act)["reset"] = reset
             reset()
+        if self.recipe:
+            vars(act).update(make_env=self.recipe.make, wrap=self.recipe.wrap)
         return act
 
     def to_data(self) -> dict[str, Any]:
@@ -221,6 +248,29 @@ class Task:
 def decodable(choice: np.ndarray) -> np.ndarray:
     """A policy's choices as `ActionLayout.decode` takes each. One column, or none, is a joint choice."""
     return choice.sum(axis=1) if choice.ndim == 2 and choice.shape[1] < 2 else choice
+
+
+def _with_fractions(space: spaces.Space) -> spaces.Space:
+    """The same layout, with every array of integers declared as one of floats."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _with_fractions(child)) for key, child in space.items()])
+    if isinstance(space, spaces.Tuple | spaces.OneOf):
+        kind = spaces.Tuple if isinstance(space, spaces.Tuple) else spaces.OneOf
+        return kind([_with_fractions(child) for child in space.spaces])
+    if isinstance(space, spaces.Sequence):
+        return spaces.Sequence(_with_fractions(space.feature_space), stack=space.stack)
+    if isinstance(space, spaces.Box | spaces.MultiBinary) and not np.issubdtype(space.dtype, np.floating):
+        return spaces.Box(-np.inf, np.inf, space.shape)
+    return space
+
+
+def _require_whole_pixels(observation: Any) -> None:
+    for leaf in optree.tree_leaves(observation):
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and (leaf % 1).any():
+            raise UsageError(
+                "The observation is declared as an image of bytes, but holds fractions or NaN, which bytes would lose. "
+                "Give whole numbers from 0 to 255, or declare a Box of float32."
+            )
 
 
 def _leaves(space: spaces.Space) -> Iterator[spaces.Space]:

@@ -133,6 +133,7 @@ def with_other_units(trained: Task, env: gym.Env) -> Task:
     length = trained.to_data().get("max_sequence_length", 1)
     task = Task(env.observation_space, actions, trained.masked, joint=False, max_sequence_length=length)
     match_units(task, trained)
+    task.recipe = trained.recipe
     return task
 
 

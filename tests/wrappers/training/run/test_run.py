@@ -71,7 +71,14 @@ def test_the_run_folder(curves, clock, capsys):
     }
 
     expected = {"global_step": 40, "updates": 20, "seconds": 20, "eval_return": 6, "eval_success": None}
-    assert summary == json.loads((folder / "summary.json").read_text()) == expected | {"eval_episodes": 4}
+    expected |= {"eval_return_error": 0, "eval_episodes": 4, "eval_cut_episodes": 0, "restarts": 0}
+    expected |= {"random_return": 6, "random_return_error": 0, "random_success": None, "random_episodes": 4}
+    assert summary.pop("run_dir") == str(folder.absolute())
+    assert (
+        summary
+        == json.loads((folder / "summary.json").read_text())
+        == expected | {"verdict": ["no_better_than_random"]}
+    )
     config = json.loads((folder / "config.json").read_text())
     assert config.items() >= vars(Args(preset="paper", env_kwargs={"reward": 2}, eval_frequency=20)).items()
     assert (config["learning_rate"], config["versions"]["torch"]) == (0.2, version("torch"))
@@ -226,7 +233,7 @@ def test_an_optimiser_is_restored_with_its_moments_and_rate():
 def test_a_finished_run_moves_and_is_extended_only_on_request(monkeypatch, capsys):
     summary = train(Args(run_dir="run"))
     Path("run").rename("moved")
-    assert train(Args(resume="moved")) == summary
+    assert train(Args(resume="moved")) == summary | {"run_dir": str(Path("moved").absolute())}
     assert "raise --total-timesteps" in capsys.readouterr().out
     monkeypatch.setattr(sys, "argv", ["toy.py", "--resume", "moved", "--total-timesteps", "6e1"])
     toy.main()

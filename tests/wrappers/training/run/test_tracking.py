@@ -1,5 +1,4 @@
 import json
-import random
 from pathlib import Path
 
 import psutil
@@ -37,6 +36,7 @@ def test_a_failed_run_and_its_continuation_are_one_run():
     configs = [values(run.config.update) for run in sent("run")]
     assert {(config["learning_rate"], config["total_timesteps"]) for config in configs} == {(0.2, 40), (0.2, 44)}
     assert {(each.glob_name, each.step_metric) for each in sent("metric") if each.glob_name} == {("*", "global_step")}
+    del summary["run_dir"]
     assert sent.summary.items() >= summary.items()
     assert [record.exit_code for record in sent("exit")] == [1, 0]
     assert sent.artifacts("code") == [{"toy.py": Path(toy.__file__).read_bytes()}] * 2
@@ -86,6 +86,17 @@ def test_a_sweeps_run_resumes_where_the_agent_put_it():
     assert {(run.project, run.run_id) for run in sent("run")} == {("swept", "assigned")}
 
 
+def test_a_callers_open_run_gets_the_settings_and_stays_open():
+    with wandb.init(project="theirs", config={"study": 7}) as theirs:
+        train(Args(run_dir="run", track=True, learning_rate=0.25))
+        assert wandb.run is theirs
+        assert (theirs.config["study"], theirs.config["learning_rate"]) == (7, 0.25)
+        theirs.log({"afterwards": 1})  # a finished run would raise
+    sent = Sent()
+    assert sent.metrics == read_metrics("run")
+    assert len(sent("exit")) == 1
+
+
 def test_a_client_that_fails_and_draws_numbers_changes_nothing(monkeypatch):
     def fail(*_, **__):
         toy.draw_from_all()
@@ -94,7 +105,7 @@ def test_a_client_that_fails_and_draws_numbers_changes_nothing(monkeypatch):
     def draws(**settings):
         numbers = []
         summary = train(Args(**settings), lambda run: numbers.append(toy.draw_from_all()))
-        return numbers, summary | {"seconds": None}, random.random()
+        return numbers, summary | {"seconds": None, "run_dir": None}
 
     for method in "log", "log_artifact", "log_code", "define_metric":
         monkeypatch.setattr(wandb.Run, method, fail)

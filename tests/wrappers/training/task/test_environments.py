@@ -126,24 +126,10 @@ def test_what_cannot_be_trained_on_is_refused_as_it_arrives(changes, message):
 def test_evaluation_does_not_favour_short_episodes():
     with environments(env_id=f"{TOY}:Lottery-v0") as envs:
         # The first ten episodes to end would be nine of 1 step and one of 9.
-        assert evaluation.evaluate(zeros, envs, 10, seed=0, device="cpu") == (5, 0.5, 10)
-        assert evaluation.evaluate(zeros, envs, 3, seed=0, device="cpu") == pytest.approx((11 / 3, 1 / 3, 3))
-        assert evaluation.evaluate(zeros, envs, 1, seed=0, device="cpu") == (1, None, 1)
-
-
-def test_evaluation_cuts_an_endless_episode(monkeypatch):
-    monkeypatch.setattr(evaluation, "_MAX_EPISODE_STEPS", 20)
-    with environments(env_id=f"{TOY}:Endless-v0") as envs, pytest.warns(UserWarning, match="--max-episode-steps"):
-        assert evaluation.evaluate(zeros, envs, 4, seed=0, device="cpu") == (20, None, envs.num_envs)
-
-
-def test_a_run_whose_episodes_never_end_says_so_and_counts_what_it_played(monkeypatch, capsys):
-    monkeypatch.setattr(evaluation, "_MAX_EPISODE_STEPS", 20)
-    with pytest.warns(UserWarning, match="--max-episode-steps") as warned:
-        summary = train(Args(env_id=f"{TOY}:Endless-v0", eval_frequency=10, num_envs=2, eval_episodes=9))
-    assert summary["eval_episodes"] == 2
-    assert sum("was cut" in str(warning.message) for warning in warned) == 1  # no validation was tried
-    assert capsys.readouterr().out.count("no episode has ended") == 3
+        scores = [evaluation.evaluate(zeros, envs, episodes, seed=0, device="cpu") for episodes in (10, 3, 1)]
+    assert [each.returns.tolist() for each in scores] == [[1, 9] * 5, [1, 9, 1], [1]]
+    assert [each.success for each in scores] == [0.5, 1 / 3, None]
+    assert [each.error for each in scores] == [pytest.approx(4 / 3), pytest.approx(8 / 3), None]
 
 
 @pytest.mark.parametrize("vectorization", ["sync", "async"])

@@ -92,7 +92,7 @@ def test_atari_trains_on_lives_and_signs_but_scores_whole_games():
     game, steps, true_rewards, over = make_env(args.env_id), [], [], False
     game.reset(seed=0)
     with Run(args) as run:
-        (evaluating,), replay = run._evaluator._envs.values(), Replay(run.task, 1000, 1, torch.device("cpu"))
+        evaluating, replay = run._evaluator._envs_for(1), Replay(run.task, 1000, 1, torch.device("cpu"))
         run.envs.reset(0)
         evaluating.reset(0)
         while not over:

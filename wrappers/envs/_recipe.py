@@ -1,0 +1,85 @@
+"""All that a run's settings say about how one copy of its environment is built."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from wrappers.envs._bounds import ParameterBounds
+from wrappers.envs._names import GIVEN, find_callable
+from wrappers.envs._words import is_assignment, read_assignments
+from wrappers.envs.make import make_env
+from wrappers.errors import UsageError
+
+
+class Recipe:
+    """An environment with its arguments, then its wrappers from the inside out, then the bounds of its parameters.
+
+    Making a recipe imports nothing. A pickled one brings along what another process could not find by its name.
+    """
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.env_id, self._kwargs = settings["env_id"], dict(settings["env_kwargs"])
+        if settings["max_episode_steps"] is not None:
+            self._kwargs["max_episode_steps"] = settings["max_episode_steps"]
+        self._index_kwarg, self._bounds = settings["index_kwarg"], settings["parameter_bounds"]
+        self.wrappers = _with_arguments(settings["env_wrappers"])
+
+    def make(self, index: int = 0, /, **kwargs: Any) -> gym.Env:
+        """`kwargs` add to the environment's arguments. A number among those is where the copies' numbers start."""
+        own = dict(self._kwargs)
+        if self._index_kwarg is not None:
+            if not isinstance(first := own.get(self._index_kwarg, 0), int):
+                raise UsageError(
+                    f"--index-kwarg counts up from {self._index_kwarg} in --env-kwargs, which is {first!r}. "
+                    "Make that a whole number, or leave it out to count from 0."
+                )
+            own[self._index_kwarg] = first + index
+        env = make_env(self.env_id, **own | kwargs)
+        try:
+            return self.wrap(env)
+        except BaseException:
+            env.close()
+            raise
+
+    def wrap(self, env: gym.Env) -> gym.Env:
+        for name, kwargs in self.wrappers:
+            wrapper = find_callable(name)
+            try:
+                inspect.signature(wrapper).bind(env, **kwargs)
+            except TypeError as error:
+                raise UsageError(
+                    f"The wrapper {name} cannot be called with the environment and these arguments: {error}. "
+                    f"Give them after its name, as in --env-wrappers {name} size=4"
+                ) from None
+            env = wrapper(env, **kwargs)
+            if not isinstance(env, gym.Env):
+                raise UsageError(f"The wrapper {name} returned {env!r:.60}. Make it return a gymnasium.Env.")
+        return ParameterBounds(env, self._bounds) if self._bounds else env
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        names = [self.env_id, *(name for name, _ in self.wrappers)]
+        spec = gym.registry.get(re.sub("^__main__:", "", self.env_id))  # the program itself may have registered it
+        return vars(self), {name: GIVEN[name] for name in names if name in GIVEN}, spec
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        attributes, given, spec = state
+        vars(self).update(attributes)
+        GIVEN.update(given)
+        if spec:
+            gym.registry[spec.id] = spec
+
+
+def _with_arguments(words: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+    """Each wrapper's name, and the `key=value` words that follow it."""
+    wrappers: list[tuple[str, dict[str, Any]]] = []
+    for word in words:
+        if not is_assignment(word):
+            wrappers.append((word, {}))
+        elif wrappers:
+            wrappers[-1][1].update(read_assignments([word]))
+        else:
+            raise UsageError(f"--env-wrappers begins with the argument {word}. Put a wrapper's name before it.")
+    return wrappers

@@ -1,0 +1,75 @@
+"""Output that never costs a run: not when a pipe is closed, and not when it cannot encode a character."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from wrappers.errors import UsageError
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+class _Tolerant:
+    """A text stream that escapes what it cannot encode, and writes to nowhere once its reader has gone."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        encoding = getattr(self._stream, "encoding", None) or "utf-8"
+        with self._unread():
+            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        with self._unread():
+            self._stream.flush()
+
+    @contextlib.contextmanager
+    def _unread(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:  # Python would fail again as it flushes at exit, and so would whatever else prints
+            with contextlib.suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def say(line: str) -> None:
+    """Print above the progress bar. A log file gets the line at once, in case the run is killed."""
+    if sys.stdout:
+        with tqdm.external_write_mode():
+            print(line, file=_Tolerant(sys.stdout), flush=True)
+
+
+@contextlib.contextmanager
+def as_a_program() -> Iterator[None]:
+    """End bad input and Ctrl-C without a traceback, show our warnings as plain lines, and let any output fail."""
+    usual = warnings.formatwarning
+
+    def plain(message: Any, category: type[Warning], filename: str, lineno: int, line: str | None = None) -> str:
+        ours = Path(filename).is_relative_to(_PACKAGE)
+        return f"warning: {message}\n" if ours else usual(message, category, filename, lineno, line)
+
+    output: Any = _Tolerant(sys.stdout)
+    errors: Any = _Tolerant(sys.stderr)
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+        warnings.formatwarning = plain
+        try:
+            yield
+        except UsageError as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        finally:
+            warnings.formatwarning = usual
+            output.flush()

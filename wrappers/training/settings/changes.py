@@ -1,0 +1,54 @@
+"""Holding a saved run to its settings, whether a change comes as a flag or as an edit of its `config.json`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wrappers.envs._names import short_name
+from wrappers.errors import UsageError
+from wrappers.training.settings import saved
+from wrappers.training.settings.ranges import flag
+
+if TYPE_CHECKING:
+    from wrappers.training.settings.args import RunArgs
+
+# Where things are and how the copies are looked after. A checksum guards the data set.
+_ALSO_FREE = {"index_kwarg", "share_envs", "max_restarts", "step_timeout", "dataset"}
+_NAMES = {"env_id", "env_wrappers"}  # their files may move
+
+
+def require_allowed(args: "RunArgs", settings: dict[str, Any]) -> None:
+    """Refuse one of `settings` that differs from the saved run's, unless it is free to."""
+    config = saved.read_config(Path(args.resume or args.evaluate or ""), args.algorithm)
+    config = {"env_wrappers": [], "parameter_bounds": None} | config  # which an older run does not have
+    for name in "env_wrappers", "parameter_bounds":
+        if name in settings and not _same(name, settings[name], config[name]):
+            raise UsageError(
+                f"The run in {args.resume or args.evaluate} has {flag(name)} {config[name]}, which cannot change now. "
+                "Leave that flag out, or start a new run."
+            )
+    moved = {name for name in _NAMES if _same(name, settings.get(name), config.get(name))}
+    saved.require_unchanged(args, {name: settings[name] for name in settings.keys() - _ALSO_FREE - moved})
+
+
+def require_unedited(args: "RunArgs", folder: Path, trained: dict[str, Any]) -> None:
+    """Refuse a `config.json` that no longer has the settings that the checkpoint was `trained` with."""
+    config = saved.read_config(folder, args.algorithm)
+    free = _ALSO_FREE | (saved._FREE_TO_RESUME if args.resume else saved._FREE_TO_EVALUATE | saved._FREE_TO_RESUME)
+    for name in sorted(trained.keys() - free):
+        if name not in config or not _same(name, config[name], trained[name]):
+            raise UsageError(
+                f"{folder / saved.CONFIG} has been edited: the checkpoint was trained with {flag(name)}, as "
+                f'"{name}": {json.dumps(trained[name])}. That cannot change now. Put it back, or start a new run.'
+            )
+
+
+def _same(name: str, one: Any, other: Any) -> bool:
+    def plain(value: Any) -> Any:
+        if name in _NAMES and isinstance(value, str):
+            return value if "=" in value else short_name(value)
+        return [plain(each) for each in value] if isinstance(value, list) else value
+
+    return bool(
+        plain(json.loads(json.dumps(one))) == plain(json.loads(json.dumps(other)))
+    )  # a tuple is saved as a list

@@ -1,0 +1,169 @@
+"""Several copies of an environment, stepped together, and started again if they fail."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wrappers.errors import UsageError
+from wrappers.training.console import say
+from wrappers.training.task.hosts import Local, Worker, close_all
+
+_LEAST_SECONDS_TO_BUILD = 60.0  # a simulator may well start more slowly than it steps
+_SECONDS_TO_CLOSE_A_FAILED_COPY = 5.0
+_SECONDS_BETWEEN_TRIES = 1.0  # a port or a licence can take a moment to come free
+_SCARCE = (
+    "Opening copy {} failed beside those before it. If each needs a port or a folder of its own, use --index-kwarg. "
+    "If few may be open, lower --num-envs and add --share-envs. If a process may hold one, use --vectorization async."
+)
+
+
+class Outcome(NamedTuple):
+    """What one action led to in each copy."""
+
+    reward: np.ndarray
+    next_observation: np.ndarray  # where an episode ended, its last observation
+    terminated: np.ndarray
+    truncated: np.ndarray
+    duration: np.ndarray  # -0.0 where the copy failed
+    success: np.ndarray  # NaN where the environment did not say
+    life_lost: np.ndarray
+
+
+@dataclasses.dataclass
+class Supervisor:
+    """What all the copies of a run share: their numbers, and the restarts that are left."""
+
+    max_restarts: int = 0
+    step_timeout: float | None = None
+    give_up: Callable[[], bool] = bool  # whether to stop waiting for a worker
+    restarts: int = 0
+    _taken: set[int] = dataclasses.field(default_factory=set)
+
+    def take_number(self) -> int:
+        """The lowest that no open copy has."""
+        self._taken.add(number := next(each for each in itertools.count() if each not in self._taken))
+        return number
+
+    def release(self, numbers: Iterable[int]) -> None:
+        self._taken.difference_update(numbers)
+
+    def allow_restart(self, number: int, error: Exception) -> None:
+        """Count a restart, or raise the error. A fresh copy would not cure bad input."""
+        if isinstance(error, UsageError) or self.give_up():
+            raise error
+        if self.restarts >= self.max_restarts:
+            used = f"All {self.max_restarts:,} restarts are used up. " * bool(self.max_restarts)
+            error.add_note(f"{used}--max-restarts N starts a copy that fails again, up to N times.")
+            raise error
+        self.restarts += 1
+        say(
+            f"Copy {number} failed ({type(error).__name__}: {error!s:.200}) and loses its episode. "
+            f"Restart {self.restarts:,} of {self.max_restarts:,}."
+        )
+
+
+class Copies:
+    """Copies that `build(number)` makes, each opened when first needed. `observation` is what to act on next."""
+
+    observation: np.ndarray
+
+    def __init__(self, build: Callable[[int], Any], in_workers: bool, supervisor: Supervisor) -> None:
+        self._build, self._in_workers, self._supervisor = build, in_workers, supervisor
+        self.hosts: list[Local | Worker] = []
+        self._numbers: list[int] = []
+
+    def open(self, count: int) -> None:
+        first = len(self.hosts)
+        while len(self.hosts) < count:
+            self._numbers.append(self._supervisor.take_number())
+            self.hosts.append(self._start(self._numbers[-1]))
+        for host, number in zip(self.hosts[first:], self._numbers[first:], strict=True):
+            try:
+                self._await_start(host)
+            except Exception as error:
+                if number and not isinstance(error, UsageError):
+                    error.add_note(_SCARCE.format(number))
+                raise
+
+    def reset(self, seed: int, count: int) -> None:
+        """Begin an episode in each of the first `count` copies, which are then the ones that step."""
+        self.open(count)
+        self._seeds = np.random.default_rng([seed, 2])  # for copies that are started again
+        self.observation = np.array(self._reset({index: seed + index for index in range(count)}))
+
+    def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Outcome:
+        """A copy whose episode ends begins the next. One with no `episodes_left` rests, and nothing happens to it."""
+        count, timeout = len(self.observation), self._supervisor.step_timeout
+        left = [2] * count if episodes_left is None else episodes_left.tolist()
+        playing = [index for index in range(count) if left[index]]
+        choices = choice.tolist() if choice.ndim == 1 else choice  # an int decodes quickest
+        for index in playing:
+            self.hosts[index].send("step", (choices[index], parameters[index]))
+
+        following, rows, failures = self.observation.copy(), [(0.0, False, False, 1.0, np.nan, 0.0)] * count, {}
+        for index in playing:
+            try:
+                following[index], reward, terminated, truncated, info = self.hosts[index].receive(timeout)
+            except Exception as error:
+                failures[index], rows[index] = error, (0.0, False, True, -0.0, np.nan, 0.0)
+                continue
+            said = abs(info.get("steps", 1.0)), info.get("is_success", np.nan), info.get("life_lost", 0.0)
+            rows[index] = reward, terminated, truncated, *said
+
+        firsts = {index: self._restart(index, error) for index, error in failures.items()}
+        ended = [index for index in playing if (rows[index][1] or rows[index][2]) and index not in failures]
+        going_on = dict.fromkeys(index for index in ended if left[index] > 1)
+        firsts.update(zip(going_on, self._reset(going_on), strict=True))
+        self.observation = following.copy()
+        for index, observation in firsts.items():
+            self.observation[index] = observation
+        rewards, *more = map(np.array, zip(*rows, strict=True))
+        return Outcome(rewards, following, *more)
+
+    def close(self, keep: int = 0) -> None:
+        """Close all but the first `keep`. A reset opens them again."""
+        hosts, numbers = self.hosts[keep:], self._numbers[keep:]
+        del self.hosts[keep:], self._numbers[keep:]
+        self._supervisor.release(numbers)
+        close_all(hosts)
+
+    def _start(self, number: int) -> Local | Worker:
+        build = functools.partial(self._build, number)
+        return Worker(build, f"copy {number}", self._supervisor.give_up) if self._in_workers else Local(build)
+
+    def _await_start(self, host: Local | Worker) -> None:
+        timeout = self._supervisor.step_timeout
+        host.receive(timeout and max(10 * timeout, _LEAST_SECONDS_TO_BUILD))
+
+    def _reset(self, seeds: dict[int, Any]) -> list[np.ndarray]:
+        for index, seed in seeds.items():
+            self.hosts[index].send("reset", seed=seed)
+        observations, failures = {}, {}
+        for index in seeds:
+            try:
+                observations[index] = self.hosts[index].receive(self._supervisor.step_timeout)[0]
+            except Exception as error:
+                failures[index] = error
+        observations |= {index: self._restart(index, error) for index, error in failures.items()}
+        return [observations[index] for index in seeds]
+
+    def _restart(self, index: int, error: Exception) -> np.ndarray:
+        """Replace a copy that failed, and return the first observation of the new one."""
+        while True:
+            self._supervisor.allow_restart(self._numbers[index], error)
+            with contextlib.suppress(Exception):  # a broken simulator may fail in closing too
+                close_all([self.hosts[index]], _SECONDS_TO_CLOSE_A_FAILED_COPY)
+            host = self.hosts[index] = self._start(self._numbers[index])
+            try:
+                self._await_start(host)
+                host.send("reset", seed=int(self._seeds.integers(2**31)))
+                return host.receive(self._supervisor.step_timeout)[0]
+            except Exception as again:
+                error = again
+                time.sleep(_SECONDS_BETWEEN_TRIES)
