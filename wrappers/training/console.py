@@ -50,14 +50,18 @@ def say(line: str) -> None:
             print(line, file=_Tolerant(sys.stdout), flush=True)
 
 
+def is_ours(filename: str) -> bool:
+    """Whether a warning from this file is one of the toolkit's."""
+    return Path(filename).is_relative_to(_PACKAGE)
+
+
 @contextlib.contextmanager
 def as_a_program() -> Iterator[None]:
     """End bad input and Ctrl-C without a traceback, show our warnings as plain lines, and let any output fail."""
     usual = warnings.formatwarning
 
     def plain(message: Any, category: type[Warning], filename: str, lineno: int, line: str | None = None) -> str:
-        ours = Path(filename).is_relative_to(_PACKAGE)
-        return f"warning: {message}\n" if ours else usual(message, category, filename, lineno, line)
+        return f"warning: {message}\n" if is_ours(filename) else usual(message, category, filename, lineno, line)
 
     output: Any = _Tolerant(sys.stdout)
     errors: Any = _Tolerant(sys.stderr)

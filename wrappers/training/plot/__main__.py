@@ -1,5 +1,7 @@
 """`python -m wrappers.training.plot`."""
 
+from wrappers.training.console import as_a_program
 from wrappers.training.plot.command import main
 
-main()
+with as_a_program():
+    main()

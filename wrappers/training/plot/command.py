@@ -1,4 +1,4 @@
-"""Draw run folders from the command line: `python -m wrappers.training.plot --help`."""
+"""Draw run folders from the command line: `hybridrl plot --help`."""
 
 import argparse
 import sys
@@ -21,8 +21,8 @@ def _only_runs(names: list[str]) -> list[str]:
     return [name for name in names if name not in others]
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m wrappers.training.plot", description="Draw run folders.")
+def main(argv: Sequence[str] | None = None, prog: str = "python -m wrappers.training.plot") -> None:
+    parser = argparse.ArgumentParser(prog=prog, description="Draw run folders.")
     commands = parser.add_subparsers(dest="command", required=True)
     runs = commands.add_parser("runs", help="the learning curves of several runs together")
     runs.add_argument("run_dirs", nargs="+", metavar="DIR", help="run folders, of any scripts and tasks")

@@ -28,7 +28,8 @@ class Verdict:
             found |= {"sampling_did_better": self._sampling_did_better(), "fell": self._fell()}
             if not (stopped or found["fell"] or found["no_better_than_random"]):
                 found["still_improving"] = self._still_improving()
-        self.findings = {name: text for name, text in found.items() if text}
+        first = {"sampling_did_better": None}  # it would explain the others
+        self.findings = {name: text for name, text in (first | found).items() if text}
 
     def figures(self) -> dict[str, Any]:
         figures: dict[str, Any] = {}
@@ -76,6 +77,8 @@ class Verdict:
     def _sampling_did_better(self) -> str | None:
         args, final, training = self._args, self._final, self._history.recent()
         if args.sample_actions or not training or self._history.episodes < 3 * args.num_envs:
+            return None
+        if _gain(self._random, training) > 2 * _error(self._random, training):  # then neither has learned anything
             return None
         scale = max(abs(_gain(training, self._random)), abs(_gain(final, self._random)))
         if _gain(training, final) <= max(_SURE * _error(training, final), _LARGE_LOSS * scale):

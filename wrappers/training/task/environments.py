@@ -94,27 +94,27 @@ class Environments:
         """Give up the episodes under way. New ones begin when they are needed, as a reset can be slow."""
         self._next_seed = seed
 
-    def random_actions(self) -> tuple[np.ndarray, np.ndarray]:
+    def random_actions(self, random: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Uniform allowed choices for each copy, with uniform parameters in the slots they use and 0 in the rest.
 
         The choices are [N, C], or joint ones [N] if the task is seen so.
         """
         task, layout, count = self.task, self.task.actions, len(self.observation)
-        sizes = np.array(task.choice_sizes)
+        random, sizes = random or self._random, np.array(task.choice_sizes)
         if task.masked:  # of each choice's allowed values, the one that draws the highest number
             allowed, starts = self.observation[:, -sizes.sum() :] > 0, np.cumsum(sizes) - sizes
-            draws = np.where(allowed, self._random.random(allowed.shape), -1)
+            draws = np.where(allowed, random.random(allowed.shape), -1)
             is_highest = draws == np.maximum.reduceat(draws, starts, axis=1).repeat(sizes, axis=1)
             choice = np.maximum.reduceat(is_highest * np.arange(sizes.sum()), starts, axis=1) - starts
             choice = choice[:, 0] if task.joint else choice
         elif task.joint:
-            choice = self._random.integers(layout.num_choices, size=count)
+            choice = random.integers(layout.num_choices, size=count)
         else:
-            choice = self._random.integers(sizes, size=(count, len(sizes)))
+            choice = random.integers(sizes, size=(count, len(sizes)))
         if not layout.num_parameters:
             return choice, np.empty((count, 0), np.float32)
         used = layout._columns.slots(layout._columns.split(choice) if task.joint else choice) >= 0
-        return choice, (self._random.uniform(-1, 1, used.shape) * used).astype(np.float32)
+        return choice, (random.uniform(-1, 1, used.shape) * used).astype(np.float32)
 
     def step(
         self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None

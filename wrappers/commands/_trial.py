@@ -1,0 +1,83 @@
+"""Random play in one copy of an environment, and what was seen."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from wrappers.training.run.evaluation import score
+from wrappers.training.task.environments import Environments, Episodes
+
+_ENOUGH_STEPS, _ENOUGH_EPISODES, _MOST_STEPS = 1000, 100, 10_000
+
+
+class Reading(NamedTuple):
+    """The extremes of each number in one part of the observation, and the space that declares it."""
+
+    name: str
+    space: spaces.Space
+    least: np.ndarray
+    most: np.ndarray
+
+
+class Trial:
+    def __init__(self, envs: Environments, seed: int, seconds: float) -> None:
+        self.task, self.seed, self.truncations = envs.task, seed, 0
+        began = time.perf_counter()
+        envs.reset(seed)
+        self.start_seconds, began = time.perf_counter() - began, time.perf_counter()
+        least, most, total = (
+            envs.observation[0].copy(),
+            envs.observation[0].copy(),
+            np.zeros(self.task.observation_size),
+        )
+        self.first_observations = {envs.observation.tobytes()}
+        rewards, ended, count, stepping = list[float](), list[Episodes](), 0, 0.0
+        while len(rewards) < _MOST_STEPS and (len(rewards) < _ENOUGH_STEPS or count < _ENOUGH_EPISODES):
+            action, before = envs.random_actions(), time.perf_counter()
+            step, episodes = envs.step(*action)
+            stepping += time.perf_counter() - before
+            for seen in step.next_observation[0], envs.observation[0]:
+                least, most = np.minimum(least, seen), np.maximum(most, seen)
+            total += step.observation[0]
+            rewards.append(step.reward[0])
+            ended.append(episodes)
+            if len(episodes.returns):
+                count, self.truncations = count + 1, self.truncations + int(not step.terminated[0])
+                if len(self.first_observations) < 2:
+                    self.first_observations.add(envs.observation.tobytes())
+            if time.perf_counter() - began > seconds:
+                break
+
+        self.rewards, self.step_seconds = np.array(rewards), stepping / len(rewards)
+        self.episodes, self.score = Episodes(*map(np.concatenate, zip(*ended, strict=True))), score(ended)
+        self.readings, end = list[Reading](), 0
+        for name, space in _named_leaves(self.task._readings, ""):
+            start, end = end, end + spaces.flatdim(space)
+            if end > start:
+                self.readings.append(Reading(name, space, least[start:end], most[start:end]))
+        self.allowed_share = float(total[end:].mean() / len(rewards)) if self.task.masked else None
+
+
+def trace(envs: Environments, seed: int, steps: int, between: Callable[[], None] = lambda: None) -> np.ndarray:
+    """The observations and rewards that follow from a seed. The actions are the same whatever it is."""
+    envs.reset(seed)
+    rows, random = [np.append(envs.observation, 0)], np.random.default_rng(0)
+    for _ in range(steps):
+        between()
+        step, _ = envs.step(*envs.random_actions(random))
+        rows.append(np.append(step.next_observation, step.reward))
+    return np.array(rows)
+
+
+def _named_leaves(space: spaces.Space, path: str) -> Iterator[tuple[str, spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _named_leaves(part, f"{path}.{key}" if path else str(key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space):
+            yield from _named_leaves(part, f"{path or 'observation'}[{index}]")
+    else:
+        yield path or "observation", space

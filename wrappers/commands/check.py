@@ -1,0 +1,152 @@
+"""`hybridrl check ENV`: how an environment is read, what random play does in it, and what would spoil training."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import get_type_hints
+
+import numpy as np
+import torch
+
+from wrappers.commands import _habits
+from wrappers.commands._habits import ONE_COPY, Finding
+from wrappers.commands._trial import Trial
+from wrappers.envs._names import short_name
+from wrappers.errors import UsageError
+from wrappers.training.console import is_ours, say
+from wrappers.training.run.seeding import streams_kept
+from wrappers.training.settings.args import RunArgs, check_shared_settings
+from wrappers.training.settings.command_line import respell
+from wrappers.training.settings.ranges import flag
+from wrappers.training.task.environments import Environments, is_compiled, read_task
+
+_SLOW_STEP_SECONDS = 1e-3  # from here on, a process for each copy pays for its messages
+_MOST_READINGS_SHOWN = 8
+_NOISE = re.compile("unwrapped version|symmetric and normalized|probably too (low|high)|precision lowered|render")
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Args(RunArgs):
+    algorithm = "check"
+    presets = {"default": {}}  # noqa: RUF012
+    takes_many_choices = True
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="hybridrl check",
+        description="Play an environment at random, and look for the habits that spoil training.",
+        epilog="The flags but --seconds mean what they do in a script.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("env_id", metavar="ENV", help="an id, module:Id-v0, module:Name or path/to/file.py:Name")
+    parser.add_argument("--seconds", type=float, default=3.0, help="the most to spend on random play (default: 3)")
+    for name in "env_kwargs", "ownership", "parameter_bounds":
+        parser.add_argument(flag(name), metavar="KEY=VALUE ...")
+    parser.add_argument("--env-wrappers", nargs="*", metavar="WRAPPER")
+    parser.add_argument("--index-kwarg", metavar="NAME")
+    parser.add_argument("--share-envs", action="store_true", help="and here, never open a second copy")
+    for name in "max_episode_steps", "max_sequence_length", "seed":
+        parser.add_argument(flag(name), type=_whole_number, metavar="N")
+    settings = vars(parser.parse_args(respell(argv, get_type_hints(_Args))))
+    if not (seconds := settings.pop("seconds")) > 0:
+        raise UsageError(f"--seconds must be above 0, but is {seconds}.")
+    args = _Args(**settings)
+    check_shared_settings(args)
+
+    with streams_kept(torch.device("cpu"), args.seed):
+        findings = _examine(args, seconds)
+    _report("Problems", [each for each in findings if each.is_problem], otherwise="No problems found.")
+    _report("Notes", [each for each in findings if not each.is_problem])
+    say(f"\nTrain with:\n  {_command(argv, settings['env_id'], findings)}")
+
+
+def _whole_number(text: str) -> int:
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+def _examine(args: _Args, seconds: float) -> list[Finding]:
+    findings: list[Finding] = []
+    is_batched, args.vectorization = is_compiled(args), "sync"
+    with _warnings_into(findings):
+        task = read_task(args)
+        say(f"Checking {short_name(args.env_id)}\n{task.describe()}")
+        with contextlib.closing(Environments(args, task, 1)) as envs:
+            trial = Trial(envs, args.seed, seconds)
+            _describe(trial)
+            findings += [*_habits.readings_outside(trial), *_habits.no_end(trial)]
+            findings += (seeding := list(_habits.seed_ignored(envs, trial)))
+        findings += _habits.gymnasiums_checker(args, task)
+    if args.share_envs:
+        findings.append(Finding("No second copy was tried. Raise --num-envs to as many as may be open.", ONE_COPY))
+    elif not is_batched:
+        findings += _habits.second_copy(args, task, trial, repeats=not any(each.is_problem for each in seeding))
+    if trial.step_seconds > _SLOW_STEP_SECONDS and not (is_batched or any("--num-envs" in x.flags for x in findings)):
+        copies = {"--vectorization": "async", "--num-envs": str(min(max(os.cpu_count() or 1, 2), 8))}
+        findings.append(Finding("Steps are slow enough to gain from a process for each copy.", copies))
+    return list({each.text: each for each in findings}.values())
+
+
+@contextlib.contextmanager
+def _warnings_into(findings: list[Finding]) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for each in caught:
+        text = re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message))
+        if "WARN: " not in str(each.message):
+            findings.append(Finding(text, is_problem=is_ours(each.filename)))
+        elif not _NOISE.search(text):
+            findings.append(Finding(f"Gymnasium's checker: {text}"))
+
+
+def _describe(trial: Trial) -> None:
+    lengths, rewards = trial.episodes.lengths, trial.rewards
+    if trial.allowed_share is not None:
+        say(f"Masks: they allow {trial.allowed_share:.0%} of the values, on average")
+    say(f"Speed: {1000 * trial.step_seconds:.3g} ms a step, resets included, over {len(rewards):,} steps")
+    if len(lengths):
+        ends = f"{len(lengths) - trial.truncations:,} terminated and {trial.truncations:,} truncated"
+        say(f"Episodes: {lengths.min():,} to {lengths.max():,} steps, {lengths.mean():.4g} on average; {ends}")
+    say("Readings:")
+    for part in trial.readings[:_MOST_READINGS_SHOWN]:
+        say(f"  {part.name} from {part.least.min():.4g} to {part.most.max():.4g}")
+    if rest := trial.readings[_MOST_READINGS_SHOWN:]:
+        least, most = min(part.least.min() for part in rest), max(part.most.max() for part in rest)
+        say(f"  {len(rest):,} more from {least:.4g} to {most:.4g}")
+    say(
+        f"Rewards: from {rewards.min():.4g} to {rewards.max():.4g}, {rewards.mean():.4g} on average, "
+        f"and 0 on {np.mean(rewards == 0):.0%} of the steps"
+    )
+    if len(lengths):
+        say(f"Random play: {trial.score} over {len(lengths):,} episodes")
+
+
+def _report(heading: str, findings: list[Finding], otherwise: str = "") -> None:
+    if findings or otherwise:
+        say(f"\n{heading}:" if findings else f"\n{otherwise}")
+    for each in findings:
+        say(textwrap.fill(each.text, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+
+
+def _command(argv: Sequence[str], env_id: str, findings: list[Finding]) -> str:
+    """The user's own flags as they were typed, and those that the findings call for. PPO takes every space."""
+    given = list(argv)
+    given.remove(env_id)
+    for index, word in enumerate(given):
+        if word.partition("=")[0] == "--seconds":
+            del given[index : index + 1 + ("=" not in word)]
+    added = {name: value for each in findings for name, value in each.flags.items() if name not in given}
+    words = ["python", "-m", "algos.ppo", "--env-id", env_id, *given, *(x for pair in added.items() for x in pair if x)]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
