@@ -5,7 +5,6 @@
 Times are CPU time on one thread. Hard Move runs with 16 and 1024 choices take turns, and each figure is a median.
 """
 
-import resource
 import statistics
 import sys
 from dataclasses import dataclass
@@ -14,9 +13,10 @@ from unittest import mock
 import tyro
 
 from algos import hyar
-from benchmark.timing import timed, train_quietly
+from benchmark.timing import peak_megabytes, timed, train_quietly
 from wrappers.actions import VectorCanonicalAction
 from wrappers.training import Run
+from wrappers.training.console import as_a_program
 
 
 @dataclass
@@ -48,8 +48,7 @@ def memory_by_step(steps: int) -> dict[int, float]:
 
     def watched(run: Run) -> bool:
         if run.passed(steps // 4):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            peaks[run.global_step] = peak / (2**20 if sys.platform == "darwin" else 2**10)
+            peaks[run.global_step] = peak_megabytes()
         return running(run)
 
     with mock.patch.object(Run, "running", watched):
@@ -73,4 +72,5 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Args, description=__doc__))
+    with as_a_program():
+        main(tyro.cli(Args, description=__doc__))

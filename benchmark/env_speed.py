@@ -7,7 +7,6 @@ machine disturbs less than it does the wall clock. The forms take turns, and eac
 """
 
 import itertools
-import sys
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ import tyro
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from wrappers import UsageError
+from wrappers.training.console import as_a_program
 
 ENV_IDS = ("Platform-v0", "Goal-v0", "HardGoal-v0", "CatchPoint-v0", "HardMove-v0")
 BATCHES = 64  # of actions, drawn before the clock starts
@@ -76,7 +76,5 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with as_a_program():
         main(tyro.cli(Args, description=__doc__))
-    except UsageError as error:
-        sys.exit(str(error))

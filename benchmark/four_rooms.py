@@ -10,7 +10,6 @@ import contextlib
 import io
 import json
 import statistics
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from wrappers import UsageError
 from wrappers.envs import plot_options
 from wrappers.envs.four_rooms import _NEIGHBOURS, _NEXT, _SLIP, FourRoomsEnv
 from wrappers.training import load_agent, read_metrics
+from wrappers.training.console import as_a_program
 from wrappers.training.settings.ranges import check_ranges
 
 ENV_ID = "FourRooms-v0"
@@ -158,7 +158,5 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with as_a_program():
         main(tyro.cli(Args, description=__doc__))
-    except UsageError as error:
-        sys.exit(f"error: {error}")

@@ -19,6 +19,7 @@ import tyro
 
 from benchmark.peer_speed import make_peer
 from benchmark.timing import train_quietly
+from wrappers.training.console import as_a_program
 
 # Script, env id and env steps, with the general preset.
 CASES = [
@@ -81,4 +82,5 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Args, description=__doc__))
+    with as_a_program():
+        main(tyro.cli(Args, description=__doc__))

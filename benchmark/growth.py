@@ -7,16 +7,14 @@ Memory is how far the peak rises in training, above that of a first, tiny run wh
 """
 
 import importlib
-import multiprocessing
-import resource
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import tyro
 
-from benchmark.timing import timed, train_quietly
+from benchmark.timing import alone, peak_megabytes, timed, train_quietly
+from wrappers.training.console import as_a_program
 
 FLEET, OFFLOADING = "benchmark.many_choices:Fleet-v0", "benchmark.applied:Offloading-v0"
 OWNED = {"ownership": {"target[i]": {"1..3": ["power[i]"]}}}
@@ -38,10 +36,6 @@ class Args:
     """Env steps of each run."""
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def measure(name: str, argument: str, units: int, settings: dict[str, Any]) -> tuple[float, float]:
     """Microseconds a step, and megabytes."""
     script = importlib.import_module(f"algos.{name}")
@@ -58,14 +52,14 @@ def main(args: Args) -> None:
         sys.exit("Give --steps of at least 1, and --units of at least 2.")
     print("| Script | Task | " + " | ".join(f"{units:,} units" for units in args.units) + " |")
     print("|---|---|" + "--:|" * len(args.units))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name, env_id, argument, more in CASES:
-            settings = {"env_id": env_id, "total_timesteps": args.steps, **more}
-            costs = [pool.submit(measure, name, argument, units, settings).result() for units in args.units]
-            task = env_id.rpartition(":")[2] + ", ownership declared" * bool(more)
-            cells = " | ".join(f"{micro:,.0f} µs, {megabytes:,.0f} MB" for micro, megabytes in costs)
-            print(f"| `{name}.py` | {task} | {cells} |", flush=True)
+    for name, env_id, argument, more in CASES:
+        settings = {"env_id": env_id, "total_timesteps": args.steps, **more}
+        costs = [alone(measure, name, argument, units, settings) for units in args.units]
+        task = env_id.rpartition(":")[2] + ", ownership declared" * bool(more)
+        cells = " | ".join(f"{micro:,.0f} µs, {megabytes:,.0f} MB" for micro, megabytes in costs)
+        print(f"| `{name}.py` | {task} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Args, description=__doc__))
+    with as_a_program():
+        main(tyro.cli(Args, description=__doc__))

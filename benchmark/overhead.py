@@ -8,14 +8,11 @@ training, so other work on the machine hardly moves them.
 
 import contextlib
 import importlib
-import multiprocessing
 import os
-import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 from unittest import mock
@@ -23,8 +20,9 @@ from unittest import mock
 import psutil
 import tyro
 
-from benchmark.timing import train_quietly
+from benchmark.timing import alone, peak_megabytes, train_quietly
 from wrappers.training import Run
+from wrappers.training.console import as_a_program
 from wrappers.training.run import log
 from wrappers.training.run.checkpoint import Checkpoints
 from wrappers.training.run.evaluator import Evaluator
@@ -93,14 +91,7 @@ def measure(name: str, settings: dict[str, Any]) -> dict[str, float]:
         charged("start", wandb.setup)(wandb.Settings(silent=True, x_disable_stats=True, x_disable_meta=True))
         stack.callback(wandb.teardown)
         train_quietly(importlib.import_module(f"algos.{name}"), track=True, **settings)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return result | {"peak": peak / (2**20 if sys.platform == "darwin" else 2**10)}
-
-
-def measure_alone(name: str, settings: dict[str, Any]) -> dict[str, float]:
-    """In a new process, so that the peak of memory is the run's own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, name, settings).result()
+    return result | {"peak": peak_megabytes()}
 
 
 def main(args: Args) -> None:
@@ -112,7 +103,7 @@ def main(args: Args) -> None:
         env_id, steps = CASES[name]
         steps, copies = args.steps or steps, importlib.import_module(f"algos.{name}").Args(env_id=env_id).num_envs
         for total, num_envs in (steps, copies), (10 * steps, copies), (steps, 10 * copies):
-            run = measure_alone(name, {"env_id": env_id, "total_timesteps": total, "num_envs": num_envs})
+            run = alone(measure, name, {"env_id": env_id, "total_timesteps": total, "num_envs": num_envs})
             shares = [run[cost] / run["training"] for cost in COSTS]
             cells = [name, f"{total:,}", f"{num_envs:,}", f"{run['training']:.1f}", f"{run['peak']:.0f}"]
             cells += [*(f"{share:.1%}" for share in (*shares, sum(shares))), f"{run['start']:.1f}"]
@@ -120,4 +111,5 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Args, description=__doc__))
+    with as_a_program():
+        main(tyro.cli(Args, description=__doc__))

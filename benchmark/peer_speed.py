@@ -22,6 +22,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from algos import ddpg, dqn, ppo
 from benchmark.timing import timed, train_quietly
+from wrappers.training.console import as_a_program
 
 # Script, env id, preset, and env steps that are a whole number of its rollouts or rounds.
 CASES = [
@@ -104,4 +105,5 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Args, description=__doc__))
+    with as_a_program():
+        main(tyro.cli(Args, description=__doc__))

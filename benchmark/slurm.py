@@ -1,5 +1,6 @@
 """Jobs as one Slurm array, through submitit. The nodes must share this folder and this Python environment."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import submitit
 
 from benchmark.catalogue import ROOT
@@ -32,6 +34,15 @@ class Requeued(submitit.helpers.Checkpointable):
         if result.get("status") in (-signal.SIGTERM, 128 + signal.SIGTERM):
             sys.exit("Stopped by Slurm.")
         return result
+
+    def checkpoint(self, *args: Any, **kwargs: Any) -> submitit.helpers.DelayedSubmission:
+        """submitit calls this on Slurm's warning. The run is a child process, which gets the warning and saves."""
+        runs = psutil.Process().children()
+        for run in runs:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                run.send_signal(signal.SIGUSR2)
+        psutil.wait_procs(runs, _SIGNAL_LEAD_SECONDS - 5)
+        return super().checkpoint(*args, **kwargs)
 
 
 def queued() -> set[str] | None:

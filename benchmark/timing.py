@@ -2,12 +2,18 @@
 
 import contextlib
 import io
+import multiprocessing
+import signal
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from types import ModuleType
 from typing import Any
 from unittest import mock
+
+import psutil
 
 
 @contextlib.contextmanager
@@ -31,3 +37,19 @@ def train_quietly(script: ModuleType, cuda: bool = False, **settings: Any) -> di
     settings |= {"cuda": cuda, "eval_frequency": 0, "stop_return": None, "eval_episodes": 1}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         return script.train(script.Args(run_dir=folder, **settings))
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 2**20
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a new process, so that the peak of memory is its own. Ctrl-C ends that one without a word."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, signal.signal, (signal.SIGINT, signal.SIG_DFL)) as pool:
+        return pool.submit(function, *arguments).result()

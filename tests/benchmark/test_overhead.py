@@ -32,7 +32,7 @@ def test_time_is_charged_to_the_part_that_spent_it(monkeypatch):
 def test_the_table_has_the_usual_run_and_ten_times_its_steps_and_copies(monkeypatch, capsys):
     asked = []
     run = {"training": 10, "logging": 0.1, "checkpoints": 0.05, "tracking": 0.2, "start": 1, "peak": 400}
-    monkeypatch.setattr(overhead, "measure_alone", lambda name, settings: asked.append(settings) or run)
+    monkeypatch.setattr(overhead, "alone", lambda _, name, settings: asked.append(settings) or run)
     overhead.main(overhead.Args(scripts=("ppo",), steps=1000))
     copies = asked[0]["num_envs"]
     sizes = [(each["total_timesteps"], each["num_envs"]) for each in asked]

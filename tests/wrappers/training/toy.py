@@ -3,7 +3,6 @@
 import ctypes
 import os
 import random
-import resource
 import signal
 from dataclasses import dataclass
 
@@ -172,6 +171,8 @@ class Fatal(Counter):
 
     def step(self, action):
         if self.count[0] == 1 and self.np_random_seed % 2:
+            import resource  # which Windows lacks
+
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             if self.how == "crash":
                 ctypes.string_at(0)

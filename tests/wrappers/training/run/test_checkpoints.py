@@ -1,11 +1,9 @@
 """When checkpoints are written, what they hold, and what is left after a fault."""
 
 import errno
-import fcntl
 import multiprocessing
 import os
 import pickle
-import resource
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -102,7 +100,7 @@ def test_a_file_system_without_locks_gets_a_warning(monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
     with pytest.warns(UserWarning, match="Cannot lock"):
         assert train(Args())["global_step"] == 40
 
@@ -140,6 +138,7 @@ def test_what_a_power_cut_leaves_in_the_logs_is_dropped():
 @pytest.mark.parametrize(("limit", "file"), [(9000, r"checkpoint\.pt"), (1000, r"metrics\.jsonl")])
 def test_a_full_disk_leaves_a_run_that_resumes(limit, file, capsys):
     """A limit on the size of files makes the system itself cut a write short."""
+    resource = pytest.importorskip("resource")
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill(run):

@@ -1,0 +1,161 @@
+"""What scoring plays, where it cuts, and what the run's last lines make of it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from algos import ppo
+from tests.wrappers.training.simulators import Clock, Maze, Tightrope
+from tests.wrappers.training.toy import TOY, Args, train
+from wrappers import UsageError
+from wrappers.training import Run, read_metrics
+from wrappers.training.run import evaluator
+from wrappers.training.run.evaluation import Score
+from wrappers.training.run.history import History
+from wrappers.training.run.verdict import Verdict
+
+
+def always_one(observation):
+    return torch.ones(len(observation), dtype=torch.int64), torch.zeros(len(observation), 1)
+
+
+def explore_and_score(args):
+    with Run(args) as run:
+        run.start()
+        while run.running():
+            run.step(*run.envs.random_actions())
+            run.validate(always_one)
+        return run.finish(always_one)
+
+
+@pytest.mark.parametrize("share_envs", [False, True])
+def test_a_policy_that_never_fails_is_scored_cheaply_and_told_so(share_envs, monkeypatch, capsys):
+    monkeypatch.setattr(Tightrope, "steps", 0)
+    settings = {"total_timesteps": 6000, "num_envs": 16, "eval_episodes": 100, "log_frequency": 6000}
+    summary = explore_and_score(Args(env_id=Tightrope, share_envs=share_envs, **settings))
+    assert Tightrope.steps - 6000 < 2300
+    assert (summary["eval_episodes"], summary["eval_cut_episodes"], summary["verdict"]) == (16, 16, [])
+    assert summary["eval_return"] - 2000 / 16 in (5, 6)  # each copy's overtime, after thrice the mean length of 2
+    assert summary["random_return"] == pytest.approx(2, abs=1)
+    assert "Set --max-episode-steps" in (shown := capsys.readouterr().out)
+    assert f"(16 of 16 cut, at up to {summary['eval_return']:.0f} steps)" in shown
+
+
+def test_a_time_limit_is_played_out():
+    summary = explore_and_score(Args(env_id=Tightrope, max_episode_steps=1500))
+    assert (summary["eval_return"], summary["eval_episodes"], summary["eval_cut_episodes"]) == (1500, 4, 0)
+
+
+def test_a_task_that_keeps_its_own_clock_is_not_cut():
+    history = History(episodes=900, steps=9000, longest=700, times_longest=2)
+    assert history.limit(episodes=20, training_steps=50_000) == (700, 10_000)
+    history.times_longest = 1
+    assert history.limit(episodes=500, training_steps=0) == (30, 10_000)
+
+
+def test_random_play_is_cut_where_the_policy_was(capsys):
+    summary = train(Args(env_id=f"{TOY}:Endless-v0", eval_frequency=10, eval_episodes=9))
+    assert [summary[name] for name in ("eval_return", "random_return", "eval_episodes")] == [2000, 2000, 2]
+    assert capsys.readouterr().out.count("no episode has ended") == 3
+
+
+def test_twenty_episodes_on_sixteen_copies_are_twenty(monkeypatch):
+    ends, step = [], Clock.step
+    monkeypatch.setattr(Clock, "step", lambda env, action: ends.append((result := step(env, action))[2]) or result)
+    train(Args(env_id=Clock, num_envs=16, total_timesteps=16, eval_episodes=20))
+    assert sum(ends) == 20 + 20  # the policy's, and random play's
+
+
+def test_a_long_scoring_shows_progress(monkeypatch, capsys):
+    monkeypatch.setattr(evaluator, "_SECONDS_BETWEEN_REPORTS", 0)
+    train(Args())
+    assert "2 of 4 episodes, 3 steps a copy" in capsys.readouterr().out
+
+
+def test_random_play_has_the_evaluations_seeds_and_obeys_masks():
+    summary = train(Args(env_id=Clock, eval_episodes=3, run_dir="run"))
+    assert summary["random_return"] == summary["eval_return"] != round(summary["eval_return"])
+    assert summary["eval_return_error"] == pytest.approx(1 / 3)
+    assert train(Args(env_id="tests.tasks:Market-v0"))["random_episodes"] == 4  # which asserts that the stall is open
+
+
+def noisy(mean, deviation=1.0, episodes=100, seed=0, success=np.nan):
+    returns = np.random.default_rng(seed).normal(mean, deviation, episodes)
+    return Score(returns, np.full(episodes, success))
+
+
+def verdict(curve, final, random=None, training=None, stopped=False, seed=0):
+    """`curve` holds the true levels at evenly spaced validations of 20 episodes, in a run of 1000 steps."""
+    history = History(episodes=1000, recent_returns=[] if training is None else training.returns.tolist())
+    for index, level in enumerate(curve, 1):
+        history.add_validation(1000 * index // (len(curve) + 1), noisy(level, episodes=20, seed=[seed, index]))
+    return Verdict(ppo.Args(num_envs=4), final, random or noisy(0, seed=[seed, 99]), history, 1000, stopped)
+
+
+@pytest.mark.parametrize(
+    ("curve", "final", "more", "name", "cure"),
+    [
+        ([0] * 9, noisy(0), {}, "no_better_than_random", "`hybridrl check`. Then try more --total-timesteps"),
+        ([-5] * 9, noisy(-5), {}, "no_better_than_random", "--gamma"),
+        (range(1, 10), noisy(10), {}, "still_improving", "more --total-timesteps, such as 2000"),
+        ([2, 6, 10, 10, 9, 7, 6, 5, 5], noisy(5), {}, "fell", "a lower --learning-rate"),
+        ([5] * 9, noisy(5, success=0), {}, "rarely_succeeds", "--gamma nearer 1"),
+        ([5] * 9, noisy(5), {"training": noisy(9)}, "sampling_did_better", "add --sample-actions"),
+    ],
+)
+def test_each_finding_names_what_to_try(curve, final, more, name, cure):
+    found = verdict(curve, final, **more)
+    assert found.figures()["verdict"] == [name]
+    assert cure in found.lines(1.0)
+    assert found.lines(1.0).endswith("docs/tuning.md has more on what to try.")
+
+
+def test_a_good_run_raises_no_alarm():
+    plateau = [1, 2, 3, *[4] * 30]
+    runs = [verdict(plateau, noisy(4, seed=n), training=noisy(3.9, seed=[n, 98]), seed=n) for n in range(100)]
+    assert [each.findings for each in runs if each.findings] == []
+    assert not verdict(range(1, 10), noisy(10), stopped=True).findings
+
+
+def test_a_small_gain_shows_through_luck_that_both_share():
+    luck = noisy(0, deviation=100)
+    assert not verdict([], Score(luck.returns + noisy(1, seed=1).returns, luck.successes), luck).findings
+
+
+def test_a_task_that_needs_a_random_policy():
+    settings = {"total_timesteps": 1024, "num_envs": 8, "num_steps": 16, "max_episode_steps": 30, "eval_episodes": 40}
+    greedy = ppo.train(ppo.Args(env_id=Maze, run_dir="run", cuda=False, **settings))
+    assert (greedy["eval_return"], greedy["verdict"][0]) == (-30, "sampling_did_better")
+    sampled = ppo.train(ppo.Args(evaluate="run", sample_actions=True))
+    assert sampled["eval_return"] == pytest.approx(-4, abs=2)
+    for sample, choices in (False, 1), (True, 2):
+        policy = ppo.load_policy("run", sample=sample)
+        assert len({int(policy(np.ones(1))) for _ in range(60)}) == choices
+
+
+def test_a_script_without_a_random_policy_refuses_to_sample():
+    with pytest.raises(UsageError, match="--sample-actions needs a stochastic policy"):
+        train(Args(sample_actions=True))
+
+
+def test_scoring_a_finished_run_again_leaves_its_files_in_agreement():
+    first = train(Args(env_id=Clock, run_dir="run"))
+    assert train(Args(resume="run", eval_episodes=3))["eval_return"] != first["eval_return"]
+    summary, config = (json.loads(Path("run", name).read_text()) for name in ("summary.json", "config.json"))
+    assert summary["eval_episodes"] == config["eval_episodes"] == 4
+    assert summary["eval_return"] == read_metrics("run")[-1]["eval/return"] == first["eval_return"]
+
+
+def test_a_note_is_printed_after_the_first_lines_once_and_saved(capsys):
+    with Run(Args(stop_return=7.5)) as run:
+        run.note("gamma", np.float32(0.5), "episodes are short")
+        run.start()
+        run.note("gamma", 0.5, "episodes are short")
+        assert run.finish(always_one)["gamma"] == 0.5
+    first_lines, after = capsys.readouterr().out.split("gamma: 0.5 (episodes are short)")
+    assert "stop early if a validation's return reaches 7.5" in first_lines
+    assert "--stop-return None" in first_lines
+    assert after.startswith("\nFinal policy")
