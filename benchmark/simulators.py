@@ -65,7 +65,7 @@ class Remote(gym.Env):
 
 def steps_a_second(copies: int, args: Args) -> float:
     """Of PPO's training, with its updates."""
-    task = {"env_id": Remote, "env_kwargs": {"seconds": args.step_seconds}, "max_episode_steps": EPISODE_STEPS}
+    task: dict[str, Any] = {"env_id": Remote, "env_kwargs": {"seconds": args.step_seconds}}
     summary = train_quietly(ppo, **task, **PPO, num_envs=copies, total_timesteps=copies * args.steps)
     return summary["global_step"] / summary["seconds"]
 

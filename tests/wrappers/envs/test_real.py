@@ -54,3 +54,17 @@ def test_a_missing_extra_is_named_in_one_line(env_id, module, extra, monkeypatch
     assert str(caught.value).endswith(
         f'needs the {extra} extra. In the HybridRL folder, run: pip install -e ".[{extra}]"'
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_an_id_that_needs_an_old_mujoco_points_to_its_successor():
+    with pytest.raises(UsageError, match=r"needs an old MuJoCo.*Use Pusher-v5"):
+        make_env("Pusher-v4")
+
+
+@pytest.mark.slow
+def test_a_game_without_a_noop_and_one_by_its_old_name():
+    with make_env("ALE/Backgammon-v5") as env:
+        assert env.reset(seed=0)[0].shape == (4, 84, 84)
+    with pytest.warns(UserWarning, match="used as it is.*ALE/Breakout-v5 gets the standard"):
+        make_env("ale_py:BreakoutNoFrameskip-v4").close()

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,6 +27,7 @@ from wrappers.training.run.signals import SAVING_SIGNALS
 _POLL_SECONDS = 0.1
 _SECONDS_TO_CLOSE = 30.0
 _SECONDS_AS_AN_ORPHAN = 5.0
+_RUNS_ENDS: weakref.WeakSet[Any] = weakref.WeakSet()  # of the pipes to workers
 
 
 class OwnFolder:
@@ -88,6 +90,7 @@ class Worker:
     def __init__(self, build: Callable[[], Any], name: str, give_up: Callable[[], bool] = bool) -> None:
         self._name, self._give_up, self._busy = name, give_up, True
         self._pipe, theirs = multiprocessing.Pipe()
+        _RUNS_ENDS.add(self._pipe)
         # A spawned worker gets `build` through cloudpickle, which also carries lambdas and a notebook's classes.
         self.process = multiprocessing.Process(target=_serve, args=[CloudpickleWrapper(build), theirs], daemon=True)
         with theirs:
@@ -155,8 +158,9 @@ def _serve(build: Callable[[], Any], pipe: Connection) -> None:
         signal.signal(number, lambda *_: None)  # SIG_IGN would pass to that simulator
     faulthandler.enable(2)  # a crash in compiled code then shows the Python lines that led to it
     multiprocessing.current_process().daemon = False  # or the environment could start no processes
-    parent = os.getppid()
-    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    for inherited in list(_RUNS_ENDS):  # or no worker would see its pipe close when the run is killed
+        inherited.close()
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     host = Local(build)
     with contextlib.closing(host), contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -165,17 +169,9 @@ def _serve(build: Callable[[], Any], pipe: Connection) -> None:
             except Exception as error:
                 answer = _portable(error), traceback.format_exc()
             pipe.send(answer)
-            if (call := _next_call(pipe, parent)) is None:
+            if (call := pipe.recv()) is None:
                 return
             host.send(call[0], *call[1], **call[2])
-
-
-def _next_call(pipe: Connection, parent: int) -> Any:
-    """None ends the worker. So does the run's death, which the pipe would not show: forked workers hold its end."""
-    while not pipe.poll(1):
-        if os.getppid() != parent:
-            return None
-    return pipe.recv()
 
 
 def _end_with(parent: int) -> None:

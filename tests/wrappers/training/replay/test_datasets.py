@@ -1,6 +1,8 @@
 """Saved runs and local Minari datasets become replays, or are refused with the cause."""
 
+import json
 import sys
+from pathlib import Path
 
 import minari
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from minari.data_collector import EpisodeBuffer
 
-from algos import dqn
+from algos import dqn, iqn
 from tests.wrappers.training.replay.test_image_store import image_task
 from wrappers import UsageError
 from wrappers.actions import ActionLayout
@@ -126,6 +128,19 @@ def test_an_unknown_name_and_a_missing_extra_are_explained(monkeypatch):
         read(NAME, TASK)
 
 
+@pytest.mark.parametrize(
+    ("metadata", "cure"),
+    [({"data_format": "arrow"}, r"minari\[arrow\]"), ({"minari_version": "9.0.0"}, "9.0.0.*--upgrade minari")],
+)
+def test_a_dataset_that_this_minari_cannot_read_names_its_cure(metadata, cure, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    record(TASK, episode())
+    (path,) = Path().rglob("metadata.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | metadata))
+    with pytest.raises(UsageError, match=cure):
+        read(NAME, TASK)
+
+
 @pytest.fixture
 def saved_run(tmp_path):
     """Two copies have taken 5 steps each, in episodes of 3. The replay has kept the last 4 of each."""
@@ -150,3 +165,11 @@ def test_a_run_with_other_masks_or_without_a_replay_is_refused(saved_run):
     torch.save(checkpoint, folder / "checkpoint.pt")
     with pytest.raises(UsageError, match="kept no transitions"):
         read(folder, task)
+
+
+def test_an_offline_run_goes_on_once_its_dataset_has_moved(saved_run):
+    settings = {"env_id": "tests.algos.iqn.support:Recall-v0", "batch_size": 4, "eval_episodes": 1, "cuda": False}
+    iqn.train(iqn.Args(dataset=saved_run[0], total_timesteps=2, run_dir="offline", **settings))
+    saved_run[0].rename("moved")
+    assert iqn.train(iqn.Args(resume="offline", dataset="moved", total_timesteps=4))["updates"] == 4
+    assert iqn.Args(resume="offline").dataset == "moved"

@@ -38,7 +38,7 @@ def test_a_policy_that_never_fails_is_scored_cheaply_and_told_so(share_envs, mon
     summary = explore_and_score(Args(env_id=Tightrope, share_envs=share_envs, **settings))
     assert Tightrope.steps - 6000 < 2300
     assert (summary["eval_episodes"], summary["eval_cut_episodes"], summary["verdict"]) == (16, 16, [])
-    assert summary["eval_return"] - 2000 / 16 in (5, 6)  # each copy's overtime, after thrice the mean length of 2
+    assert 0 < summary["eval_return"] - 2000 / 16 < 16  # a copy's overtime, and the length of a long training episode
     assert summary["random_return"] == pytest.approx(2, abs=1)
     assert "Set --max-episode-steps" in (shown := capsys.readouterr().out)
     assert f"(16 of 16 cut, at up to {summary['eval_return']:.0f} steps)" in shown

@@ -53,6 +53,15 @@ class Args(toy.Args):
         (["--note", "False"], "note", "False"),
         (["--anneal-lr", "false"], "anneal_lr", False),
         (["--env_kwargs={'noise': False, 'walls': [1, None]}"], "env_kwargs", {"noise": False, "walls": [1, None]}),
+        (["--env-kwargs", "{'size': 4}"], "env_kwargs", {"size": 4}),
+        (
+            ["--env-kwargs", "size=4", "on=true", "map=C:\\a b.xml"],
+            "env_kwargs",
+            {"size": 4, "on": True, "map": "C:\\a b.xml"},
+        ),
+        (["--env-kwargs=name='007'", "code=007"], "env_kwargs", {"name": "007", "code": "007"}),
+        (["--ownership", "0=[0]", "1=[]"], "ownership", {"0": [0], "1": []}),
+        (["--parameter-bounds", "-1e3", "5"], "parameter_bounds", {"*": [-1000.0, 5.0]}),
         (["--ownership={0: [0]}"], "ownership", {"0": [0]}),
         (['--env-kwargs={"note": "a\\/b"}'], "env_kwargs", {"note": "a/b"}),  # JSON and Python read this differently
     ],

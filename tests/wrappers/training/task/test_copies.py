@@ -163,6 +163,20 @@ def test_what_a_dead_worker_started_is_ended_with_it():
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+def test_the_workers_of_a_killed_run_give_up_their_seats():
+    def live():
+        args = Args(env_id=Licensed, index_kwarg="seat", vectorization="async")
+        train(args, lambda run: os.kill(os.getpid(), signal.SIGKILL))
+
+    ours, theirs = multiprocessing.Pipe()
+    (process := multiprocessing.get_context("fork").Process(target=live)).start()
+    theirs.close()
+    with pytest.raises(EOFError):
+        ours.recv()  # until the run and its workers, which all hold the other end, are gone
+    process.join()
+    assert (seats(), list(Path().glob("seat-*"))) == (({0, 1}, 2), [])
+
+
 @pytest.mark.parametrize(("sent", "patience", "saved"), [(1, 0, 12), (2, 600, 10)])
 def test_a_hung_worker_holds_up_no_signal(sent, patience, saved, usual_signals, monkeypatch):
     def send(run):
