@@ -81,20 +81,22 @@ def _as_csv(table: np.ndarray) -> str:
 
 def _episode_table(path: Path) -> np.ndarray:
     """[n, 4], in the order of the steps."""
-    header, _, body = re.sub(r'["\t ]', "", _read(path)).lstrip("\n").partition("\n")
-    if ";" in header:  # as spreadsheets write where the decimal mark is a comma
+    first_line, _, body = _read(path).lstrip().partition("\n")
+    header, body = (re.sub('[" ]', "", text) for text in (first_line.rstrip(), body))
+    if re.search("[;\t]", header):  # as spreadsheets write where the decimal mark is a comma
+        header, body = header.replace("\t", ";"), body.replace("\t", ";")
         if "," in body and "." in body:
             raise _unreadable(path, "its numbers have both commas and points, so one of them may group thousands")
         header, body = header.replace(";", ","), body.replace(",", ".").replace(";", ",")
     if header.lower().rstrip(",") != _HEADER.strip() and (body or not _HEADER.startswith(header)):
-        raise _unreadable(path, f"its first line is {header!r:.60}, and not {_HEADER.strip()}")
+        raise _unreadable(path, f"its first line is {first_line!r:.60}, and not {_HEADER.strip()}")
     *lines, last = body.split("\n")
     lines += [last] * bool(re.fullmatch(r"([^,]+,){3}(nan|[\d.]*),*", last, re.IGNORECASE))
     lines = [each + ",nan" * (each.count(",") == 2) for line in lines if (each := line.rstrip(","))]
     try:
         table = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2) if lines else np.zeros((0, 4))
     except ValueError as error:
-        raise _unreadable(path, str(error)) from None
+        raise _unreadable(path, f"below the first line, {error}") from None
     if table.shape[1] != len(_COLUMNS) or (table[:, ::2] % 1).any():
         raise _unreadable(path, "each row must have four numbers, and a step and a length are whole ones")
     return table[table[:, 0].argsort(kind="stable")]

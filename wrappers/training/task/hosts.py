@@ -64,12 +64,17 @@ class Local:
         self._call = method, args, kwargs
 
     def receive(self, seconds: float | None = None) -> Any:
-        with self._folder:
-            if self.env is None:
-                self.env = self._build()
-                return None
-            method, args, kwargs = self._call
-            return getattr(self.env, method)(*args, **kwargs)
+        try:
+            with self._folder:
+                if self.env is None:
+                    self.env = self._build()
+                    return None
+                method, args, kwargs = self._call
+                return getattr(self.env, method)(*args, **kwargs)
+        except SystemExit as stop:
+            if isinstance(stop.code, int) and not 0 <= stop.code < 128:  # the run's own answer to a signal
+                raise
+            raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success
 
     def ask_to_close(self) -> None:
         pass

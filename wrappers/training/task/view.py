@@ -89,6 +89,6 @@ class ScriptView(gym.Wrapper):
 def _number(name: str, value: Any) -> float:
     """What is computed from a Box(1) is often an array of one."""
     try:
-        return float(np.asarray(value).item())
+        return float(value if isinstance(value, float) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise UsageError(f"The environment gave {value!r:.200} as its {name}. Make that one number.") from None

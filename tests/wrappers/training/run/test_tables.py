@@ -20,6 +20,7 @@ EITHER = {
 SPREADSHEET = {
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "empty cells and rows": lambda text: text.replace("nan", "") + ",,,\n",
     "sorted": lambda text: text[: text.index("\n") + 1] + "".join(text.splitlines(True)[:0:-1]),
@@ -52,7 +53,7 @@ def test_ordinary_forms_resume_whole(saved, file, form):
             for file in ("episodes.csv", "metrics.jsonl")
             for encoding in ("utf-16", "utf-16-le", "utf-16-be")
         ),
-        ("episodes.csv", lambda text: f"My run\n{text}".encode(), "first line is 'Myrun'"),
+        ("episodes.csv", lambda text: f"My run\n{text}".encode(), "first line is 'My run'"),
         ("episodes.csv", lambda text: text.replace("\n", ",7\n").encode(), "first line is"),
         ("episodes.csv", lambda text: f"{text}Total,9,36,\n".encode(), "Total"),
         ("episodes.csv", lambda text: f"{text.replace(',', ';')}1.000;0,5;3;1\n".encode(), "commas and points"),

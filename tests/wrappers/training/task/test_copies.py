@@ -145,6 +145,15 @@ def test_without_a_restart_left_the_run_saves_and_stops(max_restarts, step):
     assert torch.load("run/checkpoint.pt")["progress"]["global_step"] == read_metrics("run")[-1]["global_step"] == step
 
 
+def test_an_environment_that_exits_does_not_pass_for_a_finished_run():
+    class Quitter(Clock):
+        def step(self, action):
+            sys.exit(0)
+
+    with pytest.raises(RuntimeError, match=r"environment called exit\(0\)"):
+        train(Args(env_id=Quitter))
+
+
 def test_bad_input_is_not_cured_by_a_restart():
     with pytest.raises(UsageError, match="as its reward"):
         train(Args(env_id=f"{toy.TOY}:Odd-v0", env_kwargs={"reward": [1, 2]}, max_restarts=5))
