@@ -16,7 +16,7 @@ docs/ppo-units.md says how the units are read from the spaces.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -371,6 +371,7 @@ def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = 
     agent = load_agent(run_dir, Args, lambda task, args: Agent(with_other_units(task, env) if env else task, args))
     policy = agent.task.user_policy(partial(agent.act, sample=sample))
 
+    @wraps(policy)
     def act(observation: Any, info: dict[str, Any] | None = None) -> Any:
         try:
             return policy(observation, info)

@@ -68,3 +68,11 @@ def test_a_game_without_a_noop_and_one_by_its_old_name():
         assert env.reset(seed=0)[0].shape == (4, 84, 84)
     with pytest.warns(UserWarning, match="used as it is.*ALE/Breakout-v5 gets the standard"):
         make_env("ale_py:BreakoutNoFrameskip-v4").close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fire", "lives_lost"), [(False, 1), (True, 5)])
+def test_breakout_waits_for_fire_after_a_lost_life_unless_it_is_pressed(fire, lives_lost):
+    with make_env("ALE/Breakout-v5", repeat_action_probability=0.0, fire_after_lost_life=fire) as env:
+        env.reset(seed=0)
+        assert sum(env.step(2)[4]["life_lost"] for _ in range(250)) == lives_lost

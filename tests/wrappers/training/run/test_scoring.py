@@ -1,6 +1,7 @@
 """What scoring plays, where it cuts, and what the run's last lines make of it."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,11 @@ import pytest
 import torch
 
 from algos import ppo
+from tests.scripts import SCRIPTS, script, tiny_flags
 from tests.wrappers.training.simulators import Clock, Maze, Tightrope
 from tests.wrappers.training.toy import TOY, Args, train
 from wrappers import UsageError
-from wrappers.training import Run, read_metrics
+from wrappers.training import Run, parse_args, read_metrics
 from wrappers.training.run import evaluator
 from wrappers.training.run.evaluation import Score
 from wrappers.training.run.history import History
@@ -131,9 +133,27 @@ def test_a_task_that_needs_a_random_policy():
     assert (greedy["eval_return"], greedy["verdict"][0]) == (-30, "sampling_did_better")
     sampled = ppo.train(ppo.Args(evaluate="run", sample_actions=True))
     assert sampled["eval_return"] == pytest.approx(-4, abs=2)
-    for sample, choices in (False, 1), (True, 2):
-        policy = ppo.load_policy("run", sample=sample)
-        assert len({int(policy(np.ones(1))) for _ in range(60)}) == choices
+
+
+@pytest.mark.parametrize("name", [name for name in SCRIPTS if script(name).Args.can_sample_actions])
+def test_every_stochastic_script_draws_only_when_asked(name, monkeypatch):
+    def varies(act):
+        return len({str(act()) for _ in range(30)}) > 1
+
+    def first_action(policy):
+        getattr(policy, "reset", lambda: None)()
+        return policy(observation, info)
+
+    module, scored, finish = script(name), [], Run.finish
+    monkeypatch.setattr(Run, "finish", lambda run, policy: scored.append((run.task, policy)) or finish(run, policy))
+    module.train(parse_args(module.Args, [*tiny_flags(name), "--run-dir", "run", "--eval-episodes", "1"]))
+    module.train(module.Args(evaluate="run", sample_actions=True))
+    for sample, (task, policy) in zip((False, True), scored, strict=True):
+        loaded = module.load_policy("run", sample=sample)
+        observation, info = loaded.make_env().reset(seed=0)
+        assert (
+            varies(partial(first_action, loaded)) == varies(partial(first_action, task.user_policy(policy))) == sample
+        )
 
 
 def test_a_script_without_a_random_policy_refuses_to_sample():
