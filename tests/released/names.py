@@ -110,4 +110,4 @@ def _split(line):
 
 def broken(released, now):
     """The released lines that a user's code could no longer rely on."""
-    return sorted(old for old in released - now if not any(still_works(old, new) for new in now - released))
+    return sorted(old for old in released - now if not any(still_works(old, new) for new in now))

@@ -49,6 +49,11 @@ def test_which_changes_break_a_caller(new, works):
     assert names.broken({old, "script --flag"}, {new, "script --flags"}) == [old] * (not works) + ["script --flag"]
 
 
+def test_a_released_line_stays_listed_beside_its_wider_form():
+    assert names.broken({"f(a)", "f(a, b=...)"}, {"f(a, b=...)"}) == []
+    assert names.broken({"f(a)", "f(a, b=...)"}, {"f(a)"}) == ["f(a, b=...)"]
+
+
 def test_every_script_has_a_stored_run():
     assert [name for name in SCRIPTS if runs.CURRENT / name not in STORED] == [], UPDATE
 

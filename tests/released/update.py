@@ -22,7 +22,7 @@ def main():
             print(f"Stored a run of {name}.")
     released, now = names.listed(), names.current()
     broken = names.broken(released, now)
-    names.LIST.write_text("".join(f"{line}\n" for line in sorted([*now, *broken])))
+    names.LIST.write_text("".join(f"{line}\n" for line in sorted(released | now)))
     print(f"Listed {len(now - released)} new lines in {names.LIST.name}.")
     if broken:
         sys.exit("These are listed, but are gone or have changed:\n" + "\n".join(broken))

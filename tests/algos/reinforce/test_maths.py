@@ -20,8 +20,7 @@ from algos.reinforce import (
 )
 from tests.algos.reinforce.support import SPACES, make_episodes, make_learner
 from tests.algos.support import READINGS
-from wrappers.training import graphed
-from wrappers.training import Step
+from wrappers.training import Step, graphed
 
 
 def update(learner, episodes):
