@@ -15,8 +15,9 @@ _EXAMPLE = "--parameter-bounds -10 10, or by name as --parameter-bounds speed=[0
 
 def is_limitless(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Where bounds are infinite, or so wide that they probably stand for that."""
-    both_ways, from_zero = (low <= -1e6) & (high >= 1e6), (low <= 0) & (high >= 0) & (high - low >= 1e9)
-    return both_ways | from_zero | np.isinf(high - low)
+    width = high - low
+    from_about_zero = (low <= width / 1e6) & (high >= -width / 1e6)  # unlike a band of frequencies, say
+    return ((low <= -1e6) & (high >= 1e6)) | (from_about_zero & (width >= 1e9)) | np.isinf(width)
 
 
 class ParameterBounds(gym.Wrapper, gym.utils.RecordConstructorArgs):

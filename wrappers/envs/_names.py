@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -46,6 +46,19 @@ def short_name(name: str) -> str:
     return f"{Path(source).name if is_file(source) else source}:{rest}" if source else rest
 
 
+def may_be_the_same(one: str, other: str) -> bool:
+    """Whether these could name one thing, which has moved or is now reached another way.
+
+    >>> may_be_the_same("sims.plant:Plant", "/new/plant.py:Plant"), may_be_the_same("a.plant:Plant", "b.plant:Plant")
+    (True, False)
+    """
+    (first, _, name), (second, _, other_name) = (short_name(each).rpartition(":") for each in (one, other))
+    if is_file(first) != is_file(second):
+        file, module = (first, second) if is_file(first) else (second, first)
+        return name == other_name and module.rpartition(".")[2] in (Path(file).stem, "__main__")
+    return (first, name) == (second, other_name)
+
+
 def is_file(source: str) -> bool:
     return source.endswith(".py")
 
@@ -55,7 +68,8 @@ def find_callable(text: str) -> Callable[..., Any]:
         return GIVEN[text]
     source, _, name = text.rpartition(":")
     if not source:
-        raise UsageError(f"{text!r} names no module. Write module:{name} or path/to/file.py:{name}.")
+        module, _, name = name.rpartition(".")
+        raise UsageError(f"{text!r} has no colon. Write {module or 'module'}:{name} or path/to/file.py:{name}.")
     found: Any = getattr(load(source, text), name, None)
     if not callable(found):
         explain_absence(source, name)
@@ -65,39 +79,55 @@ def find_callable(text: str) -> Callable[..., Any]:
 
 def load(source: str, text: str) -> ModuleType:
     """Import a module, which may lie in the current folder, or a file. The working folder stays as it is."""
-    search(here := Path.cwd())
-    with contextlib.chdir(here):
+    search(Path.cwd())
+    with folder_noted(source):
         try:
-            module = _import_file(Path(source).expanduser().absolute()) if is_file(source) else _import(source, text)
+            return _import_file(Path(source).expanduser().absolute()) if is_file(source) else _import(source, text)
         except ImportError as error:
-            if (error.name or "").partition(".")[0] == "wrappers" and _is_shadowed("wrappers"):
+            folder = Path(source).expanduser().parent if is_file(source) else Path()
+            if (error.name or "").partition(".")[0] == "wrappers" and (own := _hidden("wrappers", folder)):
                 raise UsageError(
-                    f"{source} imports your wrappers.py, but that is the name of HybridRL's own package. "
-                    "Rename your file, as to my_wrappers.py, and change its imports."
+                    f"{source} imports your {own.name}, but that is the name of HybridRL's own package. "
+                    f"Rename yours, as to my_{own.name}, and change its imports."
                 ) from None
             raise
+        except SystemExit as stop:  # which could pass for success
+            raise UsageError(
+                f"{source} called exit({stop.code!r}) as it was imported. If it is also a program, put that part under "
+                '`if __name__ == "__main__":`.'
+            ) from None
+
+
+@contextlib.contextmanager
+def folder_noted(source: str) -> Iterator[None]:
+    """Remember where importing `source` leads, and come back."""
+    with contextlib.chdir(here := Path.cwd()):
+        yield
         if Path.cwd() != here:
             FOLDER_AFTER_IMPORT[source] = Path.cwd()
-    return module
 
 
 def explain_absence(source: str, name: str) -> None:
     """Raise if there is a known reason why a module lacks a name."""
     if source == "__main__" or "<" in name:
         raise UsageError(
-            f"{source}:{name} was defined by the program that started the run, and no import finds it. Pass it again "
-            "in Python, beside resume or evaluate. One at the top level of another module is found by itself."
+            f"{source}:{name} was defined by the program that started the run, and no import finds it. If it is at the "
+            "top level of a file, name that, as path/to/file.py:Name. Otherwise pass it again in Python, beside "
+            "resume or evaluate. A loaded policy also acts in an environment that you build yourself."
         )
-    if not is_file(source) and _is_shadowed(source):
+    if not is_file(source) and (own := _hidden(source, Path())):
         raise UsageError(
-            f"The name {source!r} belongs to an installed module, which hides your {source}.py. "
-            f"Name the file in its place, as {source}.py:{name}, or rename it."
+            f"The name {source!r} belongs to an installed module, which hides your {own}. "
+            f"Name the file in its place, as {own if own.is_file() else own / 'FILE.py'}:{name}, or rename it."
         )
 
 
-def _is_shadowed(name: str) -> bool:
-    own = Path(f"{name}.py")
-    return own.is_file() and Path(getattr(sys.modules.get(name), "__file__", "") or "").resolve() != own.resolve()
+def _hidden(name: str, folder: Path) -> Path | None:
+    """The user's module or package of this name, if an import has found another."""
+    found = Path(getattr(sys.modules.get(name), "__file__", "") or "").resolve()
+    file, package = folder / f"{name}.py", folder / name
+    own = file if file.is_file() else package if any(package.glob("*.py")) else None
+    return own if own and not found.is_relative_to(own.resolve()) else None
 
 
 def search(folder: Path) -> None:

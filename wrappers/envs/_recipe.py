@@ -1,5 +1,6 @@
 """All that a run's settings say about how one copy of its environment is built."""
 
+import copy
 import inspect
 import re
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,7 @@ class Recipe:
 
     def make(self, index: int = 0, /, **kwargs: Any) -> gym.Env:
         """`kwargs` add to the environment's arguments. A number among those is where the copies' numbers start."""
-        own = dict(self._kwargs)
+        own = copy.deepcopy(self._kwargs)  # an environment may keep a list that it is given, and change it
         if self._index_kwarg is not None:
             if not isinstance(first := own.get(self._index_kwarg, 0), int):
                 raise UsageError(
@@ -37,7 +38,15 @@ class Recipe:
                     "Make that a whole number, or leave it out to count from 0."
                 )
             own[self._index_kwarg] = first + index
-        env = make_env(self.env_id, **own | kwargs)
+        try:
+            env = make_env(self.env_id, **own | kwargs)
+        except UsageError as error:
+            if f"unexpected keyword argument {self._index_kwarg!r}" not in str(error):
+                raise
+            raise UsageError(
+                f"{self.env_id} takes no argument {self._index_kwarg!r}. Give --index-kwarg the one that sets its port "
+                "or its folder."
+            ) from None
         try:
             return self.wrap(env)
         except BaseException:
@@ -54,7 +63,7 @@ class Recipe:
                     f"The wrapper {name} cannot be called with the environment and these arguments: {error}. "
                     f"Give them after its name, as in --env-wrappers {name} size=4"
                 ) from None
-            env = wrapper(env, **kwargs)
+            env = wrapper(env, **copy.deepcopy(kwargs))
             if not isinstance(env, gym.Env):
                 raise UsageError(f"The wrapper {name} returned {env!r:.60}. Make it return a gymnasium.Env.")
         return ParameterBounds(env, self._bounds) if self._bounds else env

@@ -1,6 +1,7 @@
 """Building an environment from what a person named: a registered id, a class or a factory."""
 
 import difflib
+import importlib
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from wrappers.envs._names import FOLDER_AFTER_IMPORT, GIVEN, explain_absence, load, name_of, search
+from wrappers.envs._names import FOLDER_AFTER_IMPORT, GIVEN, explain_absence, folder_noted, load, name_of, search
 from wrappers.envs._real import atari_advice, is_atari, make_atari, missing_extra, register_family
 from wrappers.errors import UsageError
 
@@ -71,9 +72,8 @@ def make_env(env_id: str | Callable[..., gym.Env], /, **kwargs: Any) -> gym.Env:
         raise UsageError(f"max_episode_steps is {limit!r}. Make it a whole number above 0, or -1 for no limit.")
     if not is_atari(spec.id) and str(spec.entry_point).startswith("ale_py.") and (advice := atari_advice(spec.id)):
         warnings.warn(f"{name} is used as it is, frame by frame and in colour. {advice}", stacklevel=1)
-    if folder := FOLDER_AFTER_IMPORT.get(name.rpartition(":")[0]):
-        os.chdir(folder)
     try:
+        _enter_folder_of(name, spec)
         return make_atari(spec.id, **kwargs) if is_atari(spec.id) else gym.make(spec, **kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         if is_atari(spec.id):
@@ -92,6 +92,17 @@ def make_env(env_id: str | Callable[..., gym.Env], /, **kwargs: Any) -> gym.Env:
         if not unknown and frames[-1].name != "make":
             raise  # not the call but the environment's own code, where a traceback helps
         raise UsageError(f"{name} cannot be built from these arguments: {cause}. Correct --env-kwargs.") from None
+
+
+def _enter_folder_of(name: str, spec: EnvSpec) -> None:
+    """A module that moves as it is imported does so once, and every copy needs to be built there."""
+    if folder := FOLDER_AFTER_IMPORT.get(name.rpartition(":")[0]):
+        os.chdir(folder)
+    if isinstance(spec.entry_point, str):
+        with folder_noted(module := spec.entry_point.partition(":")[0]):
+            importlib.import_module(module)
+        if module in FOLDER_AFTER_IMPORT:
+            os.chdir(FOLDER_AFTER_IMPORT[module])
 
 
 def _spec_of(name: str, factory: Callable[..., gym.Env]) -> EnvSpec:

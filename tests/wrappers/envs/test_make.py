@@ -53,7 +53,7 @@ def test_a_module_in_the_current_folder_is_imported_and_gets_its_arguments():
         ("absent.py:Mine", {}, "There is no file .*absent.py"),
         ("envs/my_env:Mine-v0", {}, "not a module name.*ends in .py"),
         ("builtins:dict", {}, "gives a dict. Name a subclass of gymnasium.Env"),
-        ("__main__:Gone", {}, "defined by the program that started the run.*Pass it again"),
+        ("__main__:Gone", {}, "defined by the program that started the run.*pass it again"),
         ("BreakoutNoFrameskip-v9", {}, "No environment is registered"),
         ("BrickoutNoFrameskip-v4", {}, "ALE/Brickout-v5 gets the standard Atari preprocessing"),
         ("my_env:Mine-v0", {}, "missing.*'size'.*--env-kwargs"),

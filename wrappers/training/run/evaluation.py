@@ -108,6 +108,10 @@ def evaluate(
             whole = ended & ~step.lost  # an episode that a failing copy lost is played again
             keep(counted := whole & (left > 0), Episodes(*(values[left[whole] > 0] for values in finished)))
             left -= counted
+            if limit and (longest := int(finished.lengths.max())) > limit.usual:
+                lengths = np.concatenate([each.lengths for each in played])
+                if (step.truncated & counted).any() or np.count_nonzero(lengths == longest) > 1:
+                    limit = limit._replace(usual=longest)  # the task has shown a clock that training never reached
         if limit and (over := (envs.lengths >= limit.usual) & (left > 0)).any():
             if overtime >= limit.overtime:
                 keep(over, Episodes(envs.returns[over], envs.lengths[over], np.full(over.sum(), np.nan)))

@@ -75,8 +75,11 @@ class Evaluator:
                 self._training.close()
         return self._play(policy, episodes, purpose, global_step, self._limit(episodes, steps))
 
-    def score_random_play(self, final: Score, global_step: int) -> Score:
-        """On the first episodes of the final evaluation, as many as a small share of the run's steps pays for."""
+    def score_random_play(self, final: Score, global_step: int) -> Score | None:
+        """On the first episodes of the final evaluation, as many as a small share of the run's steps pays for.
+
+        A simulator may break under random actions, and that must not cost the policy's score.
+        """
         history, (fewest, most) = self._history, _RANDOM_EPISODES
         length = max(final.steps / final.episodes, history.steps / max(history.episodes, 1))
         affordable = max(_RANDOM_STEPS, _RANDOM_SHARE * global_step) / length
@@ -84,7 +87,11 @@ class Evaluator:
         if is_compiled(self._args):
             episodes = min(final.episodes, _COMPILED_COPIES)
         limit = Limit(max(final.cut)) if final.cut else self._limit(episodes, 0)  # a return grows with its length
-        return self._play(None, episodes, Purpose.EVALUATION, global_step, limit)
+        try:
+            return self._play(None, episodes, Purpose.EVALUATION, global_step, limit)
+        except Exception as error:
+            warnings.warn(f"The environment failed in random play, which has no score: {error!r:.300}", stacklevel=1)
+            return None
 
     def film(self, policy: BatchPolicy, purpose: Purpose, global_step: int) -> Path | None:
         """Record one episode, if videos were asked for, and return the file."""

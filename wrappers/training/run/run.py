@@ -133,6 +133,12 @@ class Run(Progress):
             self._save(seconds)
         if signalled:
             self._signals.deliver()
+        if self._lending.is_on:
+            try:
+                self.envs.reset_if_due()
+            except Exception as error:
+                self._save_after(error)
+                raise
         return True
 
     def step(self, choice: np.ndarray, parameters: np.ndarray) -> Step:

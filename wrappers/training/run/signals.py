@@ -6,10 +6,11 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from typing import Any
 
-# SIGHUP comes when a terminal closes, and SIGUSR1 and SIGUSR2 are how schedulers warn. Windows has only SIGBREAK.
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+# SIGHUP comes when a terminal closes, the next three are how schedulers warn, and SIGBREAK is Windows's.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 SAVING_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _PATIENCE_SECONDS = 10.0  # Slurm kills a job 30 s after it has asked it to stop
 _ECHO_SECONDS = 1.0  # a launcher may pass on a signal that has also reached us directly
@@ -69,3 +70,8 @@ class Signals:
         else:
             with contextlib.suppress(OSError):  # print could be in mid-call
                 os.write(2, b"\nSaving after this step. Interrupt again to stop without saving.\n")
+
+
+def came_from_a_signal(stop: BaseException) -> bool:
+    """Whether this was raised in answer to a signal, and not by the code that the signal interrupted."""
+    return any(frame.f_code is Signals.deliver.__code__ for frame, _ in traceback.walk_tb(stop.__traceback__))

@@ -12,29 +12,24 @@ from wrappers.training.settings.args import RunArgs
 # A change counts if it is this many standard errors, and this share of what was gained over random play.
 _SURE, _LARGE_GAIN, _LARGE_LOSS = 3.0, 0.1, 0.2
 _RARE_SUCCESS = 0.05
+_NO_SCORE = Score(np.zeros(0), np.zeros(0))
 
 
 class Verdict:
     """`findings` maps a name, which goes in the summary, to a sentence on what was seen and one on what to try."""
 
     def __init__(
-        self, args: RunArgs, final: Score, random: Score, history: History, global_step: int, stopped: bool
+        self, args: RunArgs, final: Score, random: Score | None, history: History, global_step: int, stopped: bool
     ) -> None:
-        self._args, self._final, self._random, self._history, self._step = args, final, random, history, global_step
-        found = {"no_better_than_random": self._no_better_than_random()}
-        if not found["no_better_than_random"]:
-            found["rarely_succeeds"] = self._rarely_succeeds()
-        if final.episodes > 1 and not final.cut:
-            found |= {"sampling_did_better": self._sampling_did_better(), "fell": self._fell()}
-            if not (stopped or found["fell"] or found["no_better_than_random"]):
-                found["still_improving"] = self._still_improving()
-        first = {"sampling_did_better": None}  # it would explain the others
-        self.findings = {name: text for name, text in (first | found).items() if text}
+        self._args, self._final, self._history, self._step = args, final, history, global_step
+        self._random = random or _NO_SCORE
+        self.findings = {name: text for name, text in self._look(stopped).items() if text} if random else {}
 
     def figures(self) -> dict[str, Any]:
         figures: dict[str, Any] = {}
         for name, score in ("eval", self._final), ("random", self._random):
-            figures |= {f"{name}_return": score.mean_return, f"{name}_return_error": score.error}
+            mean = score.mean_return if score.episodes else None
+            figures |= {f"{name}_return": mean, f"{name}_return_error": score.error}
             figures |= {f"{name}_success": score.success, f"{name}_episodes": score.episodes}
         return figures | {"eval_cut_episodes": len(self._final.cut), "verdict": list(self.findings)}
 
@@ -42,9 +37,10 @@ class Verdict:
         final, random = self._final, self._random
         lines = [
             f"Final policy: {final} over {final.episodes:,} fresh episodes{final.cuts()}, "
-            f"after {self._step:,} steps and {seconds:.0f} s of training.",
-            f"Random play:  {random} over {random.episodes:,} episodes{random.cuts()}.",
+            f"after {self._step:,} steps and {seconds:.0f} s of training."
         ]
+        if random.episodes:
+            lines.append(f"Random play:  {random} over {random.episodes:,} episodes{random.cuts()}.")
         if final.cut:
             lines.append(
                 "Episodes that went on with no time limit in sight were cut, and their copies played no more. "
@@ -52,6 +48,16 @@ class Verdict:
             )
         lines += self.findings.values()
         return "\n".join(lines + ["docs/tuning.md has more on what to try."] * bool(self.findings))
+
+    def _look(self, stopped: bool) -> dict[str, str | None]:
+        found = {"sampling_did_better": None, "no_better_than_random": self._no_better_than_random()}  # cause first
+        if not found["no_better_than_random"]:
+            found["rarely_succeeds"] = self._rarely_succeeds()
+        if self._final.episodes > 1 and not self._final.cut:
+            found |= {"sampling_did_better": self._sampling_did_better(), "fell": self._fell()}
+            if not (stopped or found["fell"] or found["no_better_than_random"]):
+                found["still_improving"] = self._still_improving()
+        return found
 
     def _no_better_than_random(self) -> str | None:
         final, random = self._final, self._random

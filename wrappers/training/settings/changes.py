@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wrappers.envs._names import short_name
+from wrappers.envs._names import may_be_the_same
+from wrappers.envs._words import is_assignment
 from wrappers.errors import UsageError
 from wrappers.training.settings import saved
 from wrappers.training.settings.ranges import flag
@@ -44,11 +45,9 @@ def require_unedited(args: "RunArgs", folder: Path, trained: dict[str, Any]) -> 
 
 
 def _same(name: str, one: Any, other: Any) -> bool:
-    def plain(value: Any) -> Any:
-        if name in _NAMES and isinstance(value, str):
-            return value if "=" in value else short_name(value)
-        return [plain(each) for each in value] if isinstance(value, list) else value
-
-    return bool(
-        plain(json.loads(json.dumps(one))) == plain(json.loads(json.dumps(other)))
-    )  # a tuple is saved as a list
+    one, other = json.loads(json.dumps([one, other]))  # a tuple is saved as a list
+    if name in _NAMES and isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(_same(name, *pair) for pair in zip(one, other, strict=True))
+    if name in _NAMES and isinstance(one, str) and isinstance(other, str) and not is_assignment(one):
+        return may_be_the_same(one, other)
+    return bool(one == other)

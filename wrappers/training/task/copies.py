@@ -18,9 +18,10 @@ _LEAST_SECONDS_TO_BUILD = 60.0  # a simulator may well start more slowly than it
 _SECONDS_TO_CLOSE_A_FAILED_COPY = 5.0
 _SECONDS_BETWEEN_TRIES = 1.0  # a port or a licence can take a moment to come free
 _SCARCE = (
-    "Opening copy {} failed beside those before it. If each needs a port or a folder of its own, use --index-kwarg. "
+    "Copy {} failed to open, though an earlier one did. If each needs its own port or folder, use --index-kwarg. "
     "If few may be open, lower --num-envs and add --share-envs. If a process may hold one, use --vectorization async."
 )
+_RESTING, _LOST = (0.0, False, False, 1.0, np.nan, 0.0), (0.0, False, True, -0.0, np.nan, 0.0)  # rows of an Outcome
 
 
 class Outcome(NamedTuple):
@@ -43,15 +44,25 @@ class Supervisor:
     step_timeout: float | None = None
     give_up: Callable[[], bool] = bool  # whether to stop waiting for a worker
     restarts: int = 0
-    _taken: set[int] = dataclasses.field(default_factory=set)
+    _taken: dict[int, Any] = dataclasses.field(default_factory=dict)  # with the bare environment, if it is local
 
     def take_number(self) -> int:
         """The lowest that no open copy has."""
-        self._taken.add(number := next(each for each in itertools.count() if each not in self._taken))
+        number = next(each for each in itertools.count() if each not in self._taken)
+        self._taken[number] = None
         return number
 
+    def require_own(self, number: int, bare_env: Any) -> None:
+        if any(each is bare_env for each in self._taken.values()):
+            raise UsageError(
+                "The factory gave the same environment twice, so the copies would step each other. Make it build a "
+                "new one at each call. If there can be only one, use --num-envs 1 --share-envs."
+            )
+        self._taken[number] = bare_env
+
     def release(self, numbers: Iterable[int]) -> None:
-        self._taken.difference_update(numbers)
+        for number in numbers:
+            del self._taken[number]
 
     def allow_restart(self, number: int, error: Exception) -> None:
         """Count a restart, or raise the error. A fresh copy would not cure bad input."""
@@ -87,9 +98,13 @@ class Copies:
             try:
                 self._await_start(host)
             except Exception as error:
-                if number and not isinstance(error, UsageError):
-                    error.add_note(_SCARCE.format(number))
+                error.add_note(_SCARCE.format(number))
+                for other in self.hosts[self.hosts.index(host) + 1 :] if self._in_workers else ():
+                    with contextlib.suppress(Exception):  # or it would be killed with its licence in hand
+                        self._await_start(other)
                 raise
+            if isinstance(host, Local):
+                self._supervisor.require_own(number, host.env.unwrapped)
 
     def reset(self, seed: int, count: int) -> None:
         """Begin an episode in each of the first `count` copies, which are then the ones that step."""
@@ -106,23 +121,22 @@ class Copies:
         for index in playing:
             self.hosts[index].send("step", (choices[index], parameters[index]))
 
-        following, rows, failures = self.observation.copy(), [(0.0, False, False, 1.0, np.nan, 0.0)] * count, {}
+        following, rows, failures, going_on = self.observation.copy(), [_RESTING] * count, {}, []
         for index in playing:
             try:
-                following[index], reward, terminated, truncated, info = self.hosts[index].receive(timeout)
+                following[index], reward, terminated, truncated, said = self.hosts[index].receive(timeout)
             except Exception as error:
-                failures[index], rows[index] = error, (0.0, False, True, -0.0, np.nan, 0.0)
+                failures[index], rows[index] = error, _LOST
                 continue
-            said = abs(info.get("steps", 1.0)), info.get("is_success", np.nan), info.get("life_lost", 0.0)
             rows[index] = reward, terminated, truncated, *said
+            if (terminated or truncated) and left[index] > 1:
+                going_on.append(index)
 
-        firsts = {index: self._restart(index, error) for index, error in failures.items()}
-        ended = [index for index in playing if (rows[index][1] or rows[index][2]) and index not in failures]
-        going_on = dict.fromkeys(index for index in ended if left[index] > 1)
-        firsts.update(zip(going_on, self._reset(going_on), strict=True))
         self.observation = following.copy()
-        for index, observation in firsts.items():
-            self.observation[index] = observation
+        for index, cause in failures.items():
+            self.observation[index] = self._restart(index, cause)
+        if going_on:
+            self.observation[going_on] = self._reset(dict.fromkeys(going_on))
         rewards, *more = map(np.array, zip(*rows, strict=True))
         return Outcome(rewards, following, *more)
 

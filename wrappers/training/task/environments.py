@@ -78,8 +78,7 @@ class Environments:
     @property
     def observation(self) -> np.ndarray:
         """What to act on next, [N, S]."""
-        if self._next_seed is not None:
-            self.reset(self._next_seed)
+        self.reset_if_due()
         return self.copies.observation
 
     def reset(self, seed: int, count: int | None = None) -> None:
@@ -93,6 +92,10 @@ class Environments:
     def reset_later(self, seed: int) -> None:
         """Give up the episodes under way. New ones begin when they are needed, as a reset can be slow."""
         self._next_seed = seed
+
+    def reset_if_due(self) -> None:
+        if self._next_seed is not None:
+            self.reset(self._next_seed)
 
     def random_actions(self, random: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Uniform allowed choices for each copy, with uniform parameters in the slots they use and 0 in the rest.

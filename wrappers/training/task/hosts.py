@@ -5,6 +5,7 @@ Either kind is told to `send` a call, and later to `receive` its result, so that
 
 import contextlib
 import faulthandler
+import functools
 import multiprocessing
 import os
 import pickle
@@ -13,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+import types
 import weakref
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
@@ -22,10 +24,11 @@ from typing import Any
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from wrappers.envs.workers import _fate
-from wrappers.training.run.signals import SAVING_SIGNALS
+from wrappers.training.run.signals import SAVING_SIGNALS, came_from_a_signal
 
 _POLL_SECONDS = 0.1
 _SECONDS_TO_CLOSE = 30.0
+_SECONDS_TO_FINISH_A_CALL = 1.0  # once it is asked to close
 _SECONDS_AS_AN_ORPHAN = 5.0
 _RUNS_ENDS: weakref.WeakSet[Any] = weakref.WeakSet()  # of the pipes to workers
 
@@ -72,7 +75,7 @@ class Local:
                 method, args, kwargs = self._call
                 return getattr(self.env, method)(*args, **kwargs)
         except SystemExit as stop:
-            if isinstance(stop.code, int) and not 0 <= stop.code < 128:  # the run's own answer to a signal
+            if came_from_a_signal(stop):
                 raise
             raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success
 
@@ -93,7 +96,7 @@ class Worker:
     """
 
     def __init__(self, build: Callable[[], Any], name: str, give_up: Callable[[], bool] = bool) -> None:
-        self._name, self._give_up, self._busy = name, give_up, True
+        self._name, self._give_up, self._busy, self._answer_by = name, give_up, True, 0.0
         self._pipe, theirs = multiprocessing.Pipe()
         _RUNS_ENDS.add(self._pipe)
         # A spawned worker gets `build` through cloudpickle, which also carries lambdas and a notebook's classes.
@@ -125,22 +128,22 @@ class Worker:
         return result
 
     def ask_to_close(self) -> None:
-        if not self._busy:
-            with contextlib.suppress(OSError):
-                self._pipe.send(None)
+        self._answer_by = time.monotonic() + _SECONDS_TO_FINISH_A_CALL
+        with contextlib.suppress(OSError):
+            self._pipe.send(None)
 
     def close(self, deadline: float) -> None:
-        """A worker that owes an answer, or is not gone by the deadline, is killed along with whatever it started."""
+        """A worker that stays busy, or is not gone by the deadline, is killed along with whatever it started."""
         try:
-            if not self._busy:
-                while self.process.is_alive() and time.monotonic() < deadline:
-                    self.process.join(_POLL_SECONDS)
+            with contextlib.suppress(OSError), self._pipe:  # closing it frees a worker whose answer nobody reads
+                self._busy = self._busy and not self._pipe.poll(max(self._answer_by - time.monotonic(), 0))
+            while not self._busy and self.process.is_alive() and time.monotonic() < deadline:
+                self.process.join(_POLL_SECONDS)
         finally:
             if self.process.exitcode != 0:
                 self.process.kill()
                 _kill_group(self.process.pid or 0)
             self.process.join()
-            self._pipe.close()
 
     def _death(self) -> ConnectionError:
         self.process.join(5)
@@ -154,6 +157,18 @@ def close_all(hosts: Iterable[Local | Worker], seconds: float = _SECONDS_TO_CLOS
         for host in hosts:
             host.ask_to_close()
             closing.callback(host.close, deadline)
+
+
+def call_apart(function: Callable[[], Any], in_a_worker: bool) -> Any:
+    """Call a function that opens and closes an environment, as if it were one."""
+    build = functools.partial(types.SimpleNamespace, call=lambda: CloudpickleWrapper(function()), close=lambda: None)
+    host = Worker(build, "the first copy") if in_a_worker else Local(build)
+    try:
+        host.receive()
+        host.send("call")
+        return host.receive().fn
+    finally:
+        close_all([host])
 
 
 def _serve(build: Callable[[], Any], pipe: Connection) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import warnings
 
@@ -14,10 +15,10 @@ from wrappers.actions._mask_tracking import MaskTracker
 from wrappers.envs._bounds import is_limitless
 from wrappers.envs._real import is_atari
 from wrappers.envs._recipe import Recipe
-from wrappers.envs.make import is_benchmark_task
+from wrappers.envs.make import find_spec, is_benchmark_task
 from wrappers.errors import UsageError
 from wrappers.training.settings.args import RunArgs
-from wrappers.training.task.hosts import OwnFolder
+from wrappers.training.task.hosts import call_apart
 from wrappers.training.task.task import Task
 from wrappers.training.task.view import OLD_INTERFACE
 
@@ -29,7 +30,14 @@ def read_task(args: RunArgs, saved_as_joint: bool = False) -> Task:
 
     The choices stay independent unless the script, a mask over their combinations, or a saved run needs the joint view.
     """
-    with OwnFolder(), contextlib.closing(Recipe(vars(args)).make()) as env:
+    find_spec(args.env_id)  # imported once, before any worker is forked
+    # Async copies are forked from this process, so a simulator that may start only once must never start in it.
+    read = functools.partial(_read, Recipe(vars(args)), args, saved_as_joint)
+    return call_apart(read, in_a_worker=args.vectorization == "async")
+
+
+def _read(recipe: Recipe, args: RunArgs, saved_as_joint: bool) -> Task:
+    with contextlib.closing(recipe.make()) as env:
         actions = ActionLayout(copy.deepcopy(env.action_space), args.ownership)  # the environment may alter its own
         _require_few_enough(actions, args)
         _warn_of_absurd_bounds(actions, args)
@@ -45,7 +53,7 @@ def read_task(args: RunArgs, saved_as_joint: bool = False) -> Task:
                 'values may be sent. Put the masks in info["action_mask"], nested like the action space.',
                 stacklevel=1,
             )
-        layers = _layers(env)
+        _warn_of_running_statistics(layers := _layers(env))
         stacked = layers[bool(args.parameter_bounds)]  # the bounds' wrapper leaves observations as they are
         task = Task(
             copy.deepcopy(env.observation_space),
@@ -79,6 +87,16 @@ def _warn_of_absurd_bounds(actions: ActionLayout, args: RunArgs) -> None:
             "limit, give the range that the task really uses: --parameter-bounds LOW HIGH",
             stacklevel=1,
         )
+
+
+def _warn_of_running_statistics(layers: list[gym.Env]) -> None:
+    for layer in layers:
+        if isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+            warnings.warn(
+                f"{type(layer).__name__} learns statistics that are neither saved nor shared between copies, so scores "
+                "and the loaded policy will be off. Take it out, and leave the scaling to the script.",
+                stacklevel=1,
+            )
 
 
 def _has_inner_mask(space: gym.Space) -> bool:

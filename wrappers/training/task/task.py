@@ -266,10 +266,10 @@ def _with_fractions(space: spaces.Space) -> spaces.Space:
 
 def _require_whole_pixels(observation: Any) -> None:
     for leaf in optree.tree_leaves(observation):
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and (leaf % 1).any():
+        if isinstance(leaf, np.ndarray) and leaf.itemsize > 1 and ((leaf % 1 != 0) | (leaf < 0) | (leaf > 255)).any():
             raise UsageError(
-                "The observation is declared as an image of bytes, but holds fractions or NaN, which bytes would lose. "
-                "Give whole numbers from 0 to 255, or declare a Box of float32."
+                "The observation is declared as an image of bytes, but holds fractions or other values that no byte "
+                "can. Give whole numbers from 0 to 255, or declare a Box of float32."
             )
 
 

@@ -20,7 +20,8 @@ OLD_INTERFACE = (
     "Gymnasium needs reset(self, *, seed=None, options=None) to return (observation, info), and step to return "
     "(observation, reward, terminated, truncated, info). Port it, or register it with old Gym and use OldGym-v0."
 )
-_INFO_KEYS = ("steps", "is_success", "life_lost")
+_UNSAID = {"steps": 1.0, "is_success": math.nan, "life_lost": 0.0}  # what the scripts read of `info`, and its defaults
+_NOTHING_SAID = tuple(_UNSAID.values())
 
 
 def make_view(recipe: Recipe, task: Task, index: int, **kwargs: Any) -> "ScriptView":
@@ -28,7 +29,7 @@ def make_view(recipe: Recipe, task: Task, index: int, **kwargs: Any) -> "ScriptV
 
 
 class ScriptView(gym.Wrapper):
-    """Of `info` only what the scripts read is kept, as floats."""
+    """In place of its `info`, a step gives the duration, the success and whether a life was lost, as floats."""
 
     def __init__(self, env: gym.Env, task: Task) -> None:
         super().__init__(env)
@@ -53,7 +54,7 @@ class ScriptView(gym.Wrapper):
         self._masks.reset(observation, info)
         return self._task.flatten(observation, self._masks.mask), {}
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Any]:
         self._steps += 1
         if self._steps.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
             self._compare_spaces()
@@ -63,15 +64,10 @@ class ScriptView(gym.Wrapper):
             if "(expected 5, got 4)" in str(error):
                 raise UsageError(f"The environment's step returns four values. {OLD_INTERFACE}") from error
             raise
-        kept = {key: _number(key, info[key]) for key in _INFO_KEYS if info.get(key) is not None}
-        if not 0 <= kept.get("steps", 1) < math.inf:
-            raise UsageError(
-                f'info["steps"] is how long the action lasted: one finite number, 0 or more. Got {kept["steps"]}. '
-                "Correct it, or rename the key if it means something else."
-            )
         self._masks.step(observation, info, terminated, truncated)
         vector = self._task.flatten(observation, self._masks.mask)
-        return vector, _number("reward", reward), bool(terminated), bool(truncated), kept
+        said = _said(info) if info else _NOTHING_SAID
+        return vector, _number("reward", reward), bool(terminated), bool(truncated), said
 
     def _compare_spaces(self) -> None:
         for kind, now, read, cure in (
@@ -84,6 +80,16 @@ class ScriptView(gym.Wrapper):
                     f"read at the start, {read!s:.200}. Declare one space that covers every case, and {cure}.",
                     stacklevel=1,
                 )
+
+
+def _said(info: dict[str, Any]) -> tuple[float, ...]:
+    steps, *more = [usual if info.get(key) is None else _number(key, info[key]) for key, usual in _UNSAID.items()]
+    if not 0 <= steps < math.inf:
+        raise UsageError(
+            f'info["steps"] is how long the action lasted: one finite number, 0 or more. Got {steps}. '
+            "Correct it, or rename the key if it means something else."
+        )
+    return abs(steps), *more  # -0.0 marks a lost step
 
 
 def _number(name: str, value: Any) -> float:

@@ -46,9 +46,31 @@ def test_a_policy_that_never_fails_is_scored_cheaply_and_told_so(share_envs, mon
     assert f"(16 of 16 cut, at up to {summary['eval_return']:.0f} steps)" in shown
 
 
-def test_a_time_limit_is_played_out():
-    summary = explore_and_score(Args(env_id=Tightrope, max_episode_steps=1500))
-    assert (summary["eval_return"], summary["eval_episodes"], summary["eval_cut_episodes"]) == (1500, 4, 0)
+@pytest.fixture
+def little_overtime(monkeypatch):
+    monkeypatch.setattr("wrappers.training.run.history._UNKNOWN_LENGTH", 50)
+    monkeypatch.setattr("wrappers.training.run.history._LEAST_OVERTIME", 200)
+
+
+def test_a_time_limit_is_played_out(little_overtime):
+    summary = explore_and_score(Args(env_id=Tightrope, max_episode_steps=150))
+    assert (summary["eval_return"], summary["eval_episodes"], summary["eval_cut_episodes"]) == (150, 4, 0)
+
+
+@pytest.mark.parametrize("truncates", [False, True])
+def test_a_clock_that_only_scoring_reaches_is_played_out_too(truncates, little_overtime):
+    class Timed(Tightrope):
+        def reset(self, *, seed=None, options=None):
+            self.time = 0
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            observation, reward, fell, _, info = super().step(action)
+            self.time += 1
+            return observation, reward, fell or (self.time == 80 and not truncates), self.time == 80 and truncates, info
+
+    summary = explore_and_score(Args(env_id=Timed, eval_episodes=6, num_envs=1 if truncates else 2))
+    assert (summary["eval_return"], summary["eval_episodes"], summary["eval_cut_episodes"]) == (80, 6, 0)
 
 
 def test_a_task_that_keeps_its_own_clock_is_not_cut():
@@ -58,9 +80,9 @@ def test_a_task_that_keeps_its_own_clock_is_not_cut():
     assert history.limit(episodes=500, training_steps=0) == (30, 10_000)
 
 
-def test_random_play_is_cut_where_the_policy_was(capsys):
+def test_random_play_is_cut_where_the_policy_was(little_overtime, capsys):
     summary = train(Args(env_id=f"{TOY}:Endless-v0", eval_frequency=10, eval_episodes=9))
-    assert [summary[name] for name in ("eval_return", "random_return", "eval_episodes")] == [2000, 2000, 2]
+    assert [summary[name] for name in ("eval_return", "random_return", "eval_episodes")] == [150, 150, 2]
     assert capsys.readouterr().out.count("no episode has ended") == 3
 
 
@@ -82,6 +104,23 @@ def test_random_play_has_the_evaluations_seeds_and_obeys_masks():
     assert summary["random_return"] == summary["eval_return"] != round(summary["eval_return"])
     assert summary["eval_return_error"] == pytest.approx(1 / 3)
     assert train(Args(env_id="tests.tasks:Market-v0"))["random_episodes"] == 4  # which asserts that the stall is open
+
+
+def test_a_simulator_that_breaks_in_random_play_costs_no_score(capsys):
+    class Brittle(Clock):
+        def step(self, action):
+            assert action[0] == 1, "the solver broke"
+            return super().step(action)
+
+    with Run(Args(env_id=Brittle, run_dir="run", max_restarts=1)) as run:
+        run.start()
+        while run.running():
+            run.step(np.ones(2, np.int64), np.zeros((2, 1)))
+        with pytest.warns(UserWarning, match="failed in random play.*the solver broke"):
+            run.finish(always_one)
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert [summary[name] for name in ("eval_return", "random_return", "random_episodes")] == [3.5, None, 0]
+    assert capsys.readouterr().out.splitlines()[-1].startswith("Final policy: return 3.5")
 
 
 def noisy(mean, deviation=1.0, episodes=100, seed=0, success=np.nan):

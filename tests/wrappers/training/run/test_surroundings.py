@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import gc
 import io
 import multiprocessing
 import os
@@ -9,13 +11,16 @@ import random
 import signal
 import sys
 import time
+import weakref
 from pathlib import Path
 from unittest import mock
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
+from tests.scripts import SCRIPTS, script, skip_pictures, tiny_flags
 from tests.wrappers.training import toy
 from tests.wrappers.training.run.test_run import steps_logged, stop_at
 from tests.wrappers.training.simulators import Wanderer
@@ -39,6 +44,15 @@ def test_a_module_that_moves_as_it_is_imported_still_finds_its_data(tmp_path):
     Path("data/deck.txt").write_text("4")
     Path("mover.py").write_text(f"import os\nfrom {Wanderer.__module__} import Wanderer\nos.chdir('data')")
     train(Args(env_id="mover.py:Wanderer", env_kwargs={"deck": "deck.txt"}, run_dir="run"))
+    assert (Path.cwd(), steps_logged("run")) == (tmp_path, [10, 20, 30, 40])
+
+
+def test_so_does_one_that_gymnasium_imports_for_a_registered_id(tmp_path, monkeypatch):
+    Path("data").mkdir()
+    Path("data/deck.txt").write_text("4")
+    Path("late_mover.py").write_text(f"import os\nfrom {Wanderer.__module__} import Wanderer\nos.chdir('data')")
+    monkeypatch.setitem(gym.registry, "Late-v0", gym.envs.registration.EnvSpec("Late-v0", "late_mover:Wanderer"))
+    train(Args(env_id="Late-v0", env_kwargs={"deck": "deck.txt"}, run_dir="run"))
     assert (Path.cwd(), steps_logged("run")) == (tmp_path, [10, 20, 30, 40])
 
 
@@ -89,7 +103,7 @@ def test_a_child_that_outlives_a_killed_run_does_not_keep_its_folder():
         os.kill(int(Path("pid").read_text()), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2"])
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
 def test_a_hangup_or_a_schedulers_warning_saves_first(name):
     inherited = signal.signal(number := getattr(signal, name), signal.SIG_DFL)
     try:
@@ -161,3 +175,22 @@ def test_a_graph_that_cannot_be_captured_runs_eagerly(monkeypatch, capsys):
     step = graphed(lambda by: count.add_(by).clone(), torch.device("cuda"))
     assert [step(torch.tensor(2.0)).item() for _ in range(6)] == [2, 4, 6, 8, 10, 12]
     assert (cuda.graph.call_count, capsys.readouterr().out.count("goes on eagerly")) == (1, 1)
+
+
+@pytest.mark.parametrize("name", [name for name in SCRIPTS if hasattr(script(name), "graphed")])
+def test_no_graph_waits_for_the_garbage_collector(name, monkeypatch):
+    """Collecting one during a later run's capture would spoil that."""
+
+    def as_a_graph(function, device):
+        graphs.append(weakref.ref(graph := functools.partial(function)))
+        return graph
+
+    module, graphs = script(name), []
+    skip_pictures(monkeypatch)
+    monkeypatch.setattr(module, "graphed", as_a_graph)
+    gc.disable()
+    try:
+        module.train(parse_args(module.Args, tiny_flags(name)))
+        assert {graph() for graph in graphs} == {None}
+    finally:
+        gc.enable()

@@ -22,7 +22,7 @@ from tests.wrappers.training.toy import Args, train
 from wrappers import UsageError
 from wrappers.training import Replay, Run, load_run, parse_args, read_episodes, read_metrics
 from wrappers.training.run import signals
-from wrappers.training.task import copies
+from wrappers.training.task import copies, hosts
 
 both_modes = pytest.mark.parametrize("vectorization", ["sync", "async"])
 
@@ -30,6 +30,7 @@ both_modes = pytest.mark.parametrize("vectorization", ["sync", "async"])
 @pytest.fixture(autouse=True)
 def _nothing_is_left(monkeypatch):
     monkeypatch.setattr(copies, "_SECONDS_BETWEEN_TRIES", 0)
+    monkeypatch.setattr(hosts, "_SECONDS_TO_FINISH_A_CALL", 0)
     yield
     assert [*multiprocessing.active_children(), *Path().glob("seat-*")] == []
 
@@ -145,13 +146,77 @@ def test_without_a_restart_left_the_run_saves_and_stops(max_restarts, step):
     assert torch.load("run/checkpoint.pt")["progress"]["global_step"] == read_metrics("run")[-1]["global_step"] == step
 
 
-def test_an_environment_that_exits_does_not_pass_for_a_finished_run():
-    class Quitter(Clock):
-        def step(self, action):
-            sys.exit(0)
+def test_a_shared_copy_that_fails_to_begin_again_after_a_validation_is_saved_first():
+    allow_failures(1)
+    settings = {"num_envs": 1, "share_envs": True, "eval_frequency": 4, "validation_episodes": 1, "log_frequency": 1}
 
-    with pytest.raises(RuntimeError, match=r"environment called exit\(0\)"):
-        train(Args(env_id=Quitter))
+    def break_the_next_reset(run):
+        run.envs.copies.hosts[0].env.unwrapped.calls_left = 2  # the validation's is the first
+        steps.append(run.global_step)
+
+    steps = []
+    with pytest.raises(RuntimeError, match="the solver broke"):
+        train(Args(env_id=Flaky, env_kwargs={"method": "reset"}, run_dir="run", **settings), break_the_next_reset)
+    assert torch.load("run/checkpoint.pt")["progress"]["global_step"] == steps[-1] > 1
+
+
+@pytest.mark.parametrize(("method", "status"), [("step", 0), ("step", -1), ("__init__", 0)])
+def test_an_environment_that_exits_does_not_pass_for_a_finished_run(method, status):
+    quitter = type("Quitter", (Clock,), {method: lambda *_: sys.exit(status)})
+    with pytest.raises(RuntimeError, match=rf"environment called exit\({status}\)"):
+        train(Args(env_id=quitter))
+
+
+def test_an_exit_in_answer_to_a_signal_is_no_failure_of_the_environment(usual_signals, monkeypatch):
+    class Interrupted(Clock):
+        def step(self, action):
+            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(signals, "_ECHO_SECONDS", 0)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with pytest.raises(SystemExit, match="0"):
+        train(Args(env_id=Interrupted, max_restarts=3))
+
+
+def test_a_simulator_that_starts_only_once_in_a_process_trains_with_async():
+    class Once(Clock):
+        def __init__(self):
+            super().__init__()
+            started.append(True)
+            assert len(started) == 1
+
+    started = []
+    assert train(Args(env_id=Once, vectorization="async", share_envs=True))["eval_return"] == 3.5
+
+
+@pytest.mark.parametrize("num_envs", [1, 2])
+def test_one_environment_does_not_pass_for_several_copies(num_envs):
+    env = Clock()
+    with pytest.raises(UsageError, match=r"same environment twice.*--num-envs 1 --share-envs"):
+        train(Args(env_id=lambda: env, num_envs=num_envs, eval_frequency=10))
+    assert train(Args(env_id=lambda: env, num_envs=1, share_envs=True))["eval_episodes"] == 4
+
+
+def test_an_argument_that_a_copy_changes_stays_its_own():
+    def build(lengths):
+        return Clock(lengths.pop())
+
+    args = Args(env_id=build, env_kwargs={"lengths": [9, 3]}, run_dir="run")
+    assert (train(args)["eval_return"], args.env_kwargs) == (3.5, {"lengths": [9, 3]})
+    assert train(Args(resume="run", total_timesteps=50))["global_step"] == 50
+
+
+def test_workers_that_are_stopped_in_a_step_still_close_their_simulators(monkeypatch):
+    def interrupt(run):
+        for host in run.envs.copies.hosts:
+            host.send("step", (0, np.zeros(1)))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(hosts, "_SECONDS_TO_FINISH_A_CALL", 60)
+    with pytest.raises(KeyboardInterrupt):
+        train(Args(env_id=Licensed, index_kwarg="seat", vectorization="async"), interrupt)
+    assert (seats(), list(Path().glob("seat-*"))) == (({0, 1}, 2), [])
 
 
 def test_bad_input_is_not_cured_by_a_restart():

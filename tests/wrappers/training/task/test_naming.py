@@ -17,7 +17,9 @@ from tests.wrappers.training.toy import Args, load_policy, train
 from wrappers import UsageError
 from wrappers.actions import ActionLayout
 from wrappers.envs import make_env
+from wrappers.envs._bounds import is_limitless
 from wrappers.training import Task, parse_args, read_episodes
+from wrappers.training.task.environments import is_compiled, read_task
 
 HERE = "tests.wrappers.training.simulators"
 FILE = f"from {HERE} import Clock\nfrom beside_it import LENGTH\ndef build():\n    return Clock(LENGTH)\n"
@@ -69,6 +71,21 @@ def test_a_file_is_found_from_any_folder_and_after_a_move(name, monkeypatch):
     assert train(Args(resume="../run", env_id=f"moved/{name}:build", total_timesteps=60))["global_step"] == 60
 
 
+def test_a_run_of_a_module_goes_on_from_elsewhere_with_its_file(monkeypatch):
+    write_files(".", "plant.py")
+    train(Args(env_id="plant:build", run_dir="run"))
+    monkeypatch.chdir("run")
+    assert train(Args(resume=".", env_id="../plant.py:build", total_timesteps=50))["global_step"] == 50
+    with pytest.raises(UsageError, match=r"--env-id.*cannot change now"):
+        train(Args(resume=".", env_id="../beside_it.py:build"))
+
+
+def test_a_file_that_exits_as_it_is_imported_is_refused():
+    Path("plant.py").write_text("raise SystemExit(0)")
+    with pytest.raises(UsageError, match=r"called exit\(0\) as it was imported.*__main__"):
+        make_env("plant.py:Plant")
+
+
 @pytest.mark.parametrize("name", ["json", "wrappers"])
 def test_a_module_that_another_hides_gets_a_cure_that_works(name):
     write_files(".", f"{name}.py")
@@ -77,11 +94,24 @@ def test_a_module_that_another_hides_gets_a_cure_that_works(name):
     assert make_env(f"{name}.py:build").unwrapped.length == 6
 
 
-def test_an_import_of_the_users_own_wrappers_is_explained():
-    Path("wrappers.py").write_text("Mine = None")
-    Path("plant.py").write_text("from wrappers import Mine")
-    with pytest.raises(UsageError, match=r"imports your wrappers\.py.*Rename"):
-        make_env("plant:Plant")
+@pytest.mark.parametrize(
+    ("env_id", "file", "own"),
+    [
+        ("plant:Plant", "plant.py", "wrappers.py"),
+        ("plant:Plant", "plant.py", "wrappers/__init__.py"),
+        ("sims/plant.py:Plant", "sims/plant.py", "sims/wrappers.py"),
+    ],
+)
+def test_an_import_of_the_users_own_wrappers_is_explained(env_id, file, own):
+    Path(own).parent.mkdir(exist_ok=True)
+    Path(own).write_text("Mine = None")
+    Path(file).write_text("from wrappers import Mine")
+    with pytest.raises(UsageError, match=r"imports your wrappers.*Rename"):
+        make_env(env_id)
+
+
+def test_a_script_that_finds_the_users_wrappers_first_says_so():
+    Path("wrappers.py").touch()
     result = subprocess.run([sys.executable, "-m", "algos.ppo"], capture_output=True, text=True)
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
     assert "wrappers.py hides HybridRL's package" in result.stderr
@@ -105,9 +135,19 @@ def test_wrappers_apply_in_order_and_come_with_the_policy():
         policy(Clock().reset()[0])
 
 
-def test_a_wrapper_reaches_a_benchmark_task():
-    salary = functools.partial(gym.wrappers.TransformReward, func=lambda _: 7)
-    assert train(Args(env_id="Platform-v0", env_wrappers=[salary], max_episode_steps=1))["eval_return"] == 7
+@pytest.mark.parametrize(
+    "change",
+    [{"env_wrappers": [gym.wrappers.ClipAction]}, {"parameter_bounds": (0, 1)}, {"index_kwarg": "seed"}],
+)
+def test_a_benchmark_task_that_is_changed_leaves_its_compiled_batch(change):
+    assert is_compiled(Args(env_id="Platform-v0"))
+    assert not is_compiled(Args(env_id="Platform-v0", **change))
+
+
+@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
+def test_a_wrapper_that_learns_what_is_not_saved_is_named(name):
+    with pytest.warns(UserWarning, match=f"{name} learns statistics"):
+        read_task(Args(env_id=Clock, env_wrappers=[f"gymnasium.wrappers:{name}"]))
 
 
 @pytest.mark.parametrize(
@@ -134,14 +174,19 @@ def test_bounds_that_stand_for_none_name_the_cure(recwarn):
         train(Args(env_id=Trader, env_kwargs={"limit": 1e10}))
 
 
+def test_which_bounds_stand_for_none():
+    low, high = np.array([(1, 1e10), (-1e10, -0.1), (-1e6, 1e6), (0, np.inf), (0, 1e8), (1e9, 6e9)]).T
+    assert is_limitless(low, high).tolist() == [True] * 4 + [False] * 2
+
+
 @pytest.mark.slow
 def test_a_spawned_worker_gets_what_only_this_process_knows(monkeypatch):
     monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
     monkeypatch.syspath_prepend(ROOT)
     monkeypatch.setitem(gym.registry, "Local-v0", gym.envs.registration.EnvSpec("Local-v0", lambda: Clock(9)))
     limit = functools.partial(gym.wrappers.TimeLimit, max_episode_steps=5)
-    args = Args(env_id="Local-v0", env_wrappers=[limit], vectorization="async", num_envs=1, share_envs=True)
-    assert train(args)["eval_return"] == 5
+    task = read_task(Args(env_id="Local-v0", env_wrappers=[limit], vectorization="async"))
+    assert (task.has_time_limit, task.observation_size) == (True, 2)
 
 
 @pytest.mark.parametrize(
@@ -157,11 +202,12 @@ def test_fractions_in_a_space_of_integers_are_kept(space, reading, vector):
     assert task.flatten(reading).tolist() == vector
 
 
-def test_fractions_in_an_image_of_bytes_are_refused():
+@pytest.mark.parametrize("value", [0.9, np.nan, 256, -1.0])
+def test_what_an_image_of_bytes_cannot_hold_is_refused(value):
     task = Task(Box(0, 255, (8, 8), np.uint8), ActionLayout(Clock.action_space), takes_images=True)
     assert task.flatten(np.full((8, 8), 9.0))[0] == 9
     with pytest.raises(UsageError, match="image of bytes, but holds fractions"):
-        task.flatten(np.full((8, 8), 0.9))
+        task.flatten(np.full((8, 8), value))
 
 
 def test_an_action_space_that_changes_is_reported():
