@@ -7,6 +7,8 @@ shows both sides' gradient steps, which must match. Work that only we do, such a
 stays on. The clock is CPU time on one thread; the two take turns, and each figure is the median of its turns.
 """
 
+import contextlib
+import io
 import statistics
 import sys
 import time
@@ -14,11 +16,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import stable_baselines3 as sb3
 import torch
 import tyro
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.env_util import make_vec_env
 
 from algos import ddpg, dqn, ppo
 from benchmark.timing import timed, train_quietly
@@ -44,7 +43,11 @@ class Args:
     """Only the cases whose env id contains this."""
 
 
-def make_peer(args: Any, device: str = "cpu") -> BaseAlgorithm:
+def make_peer(args: Any, device: str = "cpu") -> Any:
+    with contextlib.redirect_stderr(io.StringIO()):  # it loads any old Gym, which prints a notice
+        import stable_baselines3 as sb3
+        from stable_baselines3.common.env_util import make_vec_env
+
     envs = make_vec_env(args.env_id, args.num_envs, seed=0)
     shared = {"policy": "MlpPolicy", "env": envs, "device": device, "learning_rate": args.learning_rate}
     if args.algorithm == "ppo":
@@ -78,7 +81,7 @@ def one_turn(script: ModuleType, env_id: str, preset: str, steps: int) -> tuple[
         settings["learning_starts"] = 0
     with timed(script, "learn") as ours:
         summary = train_quietly(script, **settings)
-    peer: Any = make_peer(script.Args(**settings))
+    peer = make_peer(script.Args(**settings))
     optimiser = peer.critic.optimizer if script is ddpg else peer.policy.optimizer
     peer_updates: list[None] = []
     optimiser.register_step_post_hook(lambda *_: peer_updates.append(None))
