@@ -27,12 +27,7 @@ class Trial:
         self.task, self.seed, self.truncations = envs.task, seed, 0
         began = time.perf_counter()
         envs.reset(seed)
-        self.start_seconds, began = time.perf_counter() - began, time.perf_counter()
-        least, most, total = (
-            envs.observation[0].copy(),
-            envs.observation[0].copy(),
-            np.zeros(self.task.observation_size),
-        )
+        least, most, total = envs.observation[0], envs.observation[0], np.zeros(self.task.observation_size)
         self.first_observations = {envs.observation.tobytes()}
         rewards, ended, count, stepping = list[float](), list[Episodes](), 0, 0.0
         while len(rewards) < _MOST_STEPS and (len(rewards) < _ENOUGH_STEPS or count < _ENOUGH_EPISODES):
@@ -48,10 +43,12 @@ class Trial:
                 count, self.truncations = count + 1, self.truncations + int(not step.terminated[0])
                 if len(self.first_observations) < 2:
                     self.first_observations.add(envs.observation.tobytes())
-            if time.perf_counter() - began > seconds:
+            if len(rewards) == 1:  # which may have compiled the simulator, and so belongs to its start
+                self.start_seconds, began, stepping = time.perf_counter() - began, time.perf_counter(), 0.0
+            elif time.perf_counter() - began > seconds:
                 break
 
-        self.rewards, self.step_seconds = np.array(rewards), stepping / len(rewards)
+        self.rewards, self.step_seconds = np.array(rewards), stepping / (len(rewards) - 1)
         self.episodes, self.score = Episodes(*map(np.concatenate, zip(*ended, strict=True))), score(ended)
         self.readings, end = list[Reading](), 0
         for name, space in _named_leaves(self.task._readings, ""):

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+import types
 from pathlib import Path
 
 import gymnasium as gym
@@ -127,6 +128,17 @@ def test_each_habit_is_found_alone_and_the_command_allows_for_it(check, env, fla
 )
 def test_what_does_no_harm_is_no_problem(check, env, flags):
     assert check(env, *flags)[1] == ""
+
+
+def test_a_first_step_that_compiles_is_not_taken_for_the_speed(check, monkeypatch):
+    class Compiling(Clock):
+        def step(self, action):
+            clock.append(clock[-1] + (100 if len(clock) == 1 else 2**-10))
+            return super().step(action)
+
+    clock = [0]
+    monkeypatch.setattr(_trial, "time", types.SimpleNamespace(perf_counter=lambda: clock[-1]))
+    assert "Speed: 0.977 ms a step, resets included, over 400 steps" in check(Compiling, "--share-envs")[0]
 
 
 def test_notes_on_a_missing_limit_and_slow_steps(check, monkeypatch):

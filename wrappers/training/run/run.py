@@ -133,7 +133,7 @@ class Run(Progress):
             self._save(seconds)
         if signalled:
             self._signals.deliver()
-        if self._lending.is_on:
+        if self._lending.is_on and self._acted:
             try:
                 self.envs.reset_if_due()
             except Exception as error:

@@ -84,9 +84,9 @@ class Verdict:
         args, final, training = self._args, self._final, self._history.recent()
         if args.sample_actions or not training or self._history.episodes < 3 * args.num_envs:
             return None
-        if _gain(self._random, training) > 2 * _error(self._random, training):  # then neither has learned anything
-            return None
         scale = max(abs(_gain(training, self._random)), abs(_gain(final, self._random)))
+        if _gain(self._random, training) > max(2 * _error(self._random, training), _LARGE_LOSS * scale):
+            return None  # neither has learned anything
         if _gain(training, final) <= max(_SURE * _error(training, final), _LARGE_LOSS * scale):
             return None
         cure = "add --sample-actions" if args.can_sample_actions else "use algos/ppo.py with --sample-actions"

@@ -154,6 +154,11 @@ def test_each_finding_names_what_to_try(curve, final, more, name, cure):
     assert found.lines(1.0).endswith("docs/tuning.md has more on what to try.")
 
 
+def test_sampling_is_named_where_it_matches_random_play_but_not_where_both_are_far_below():
+    assert next(iter(verdict([], noisy(-50), noisy(-9), noisy(-12)).findings)) == "sampling_did_better"
+    assert list(verdict([], noisy(-50), noisy(-9), noisy(-35)).findings) == ["no_better_than_random"]
+
+
 def test_a_good_run_raises_no_alarm():
     plateau = [1, 2, 3, *[4] * 30]
     runs = [verdict(plateau, noisy(4, seed=n), training=noisy(3.9, seed=[n, 98]), seed=n) for n in range(100)]
