@@ -61,6 +61,7 @@ __all__ = ["Args", "load_policy", "train"]
 
 # The defaults of Args are the general preset. The others list what they change, for every env id ("*") or for one.
 # fmt: off
+FORMERLY = {"fade_penalties": False}  # for runs that are older than a setting
 PAPER_TD3 = {  # CleanRL's settings for MuJoCo
     "total_timesteps": 1_000_000, "num_envs": 1, "observation_scaling": "none", "scale_rewards": False,
     "hidden_size": 256, "learning_rate": 3e-4, "anneal_lr": False, "tau": 0.005, "buffer_size": 1_000_000,
@@ -84,7 +85,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "general": {},
     "paper": {
-        "*": PAPER_TD3,
+        "*": PAPER_TD3 | FORMERLY,
         "Pendulum-v1": {  # RL Baselines3 Zoo's
             "total_timesteps": 20_000, "hidden_size": 400, "second_hidden_size": 300, "learning_rate": 1e-3,
             "gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000,
@@ -105,12 +106,15 @@ class Args(RunArgs):
 
     algorithm = "ddpg"
     presets = PRESETS
+    formerly = FORMERLY
     takes_images = True
 
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all; images go to [0, 1]"""
     scale_rewards: bool = True
     """scale training rewards so that values are near 1 in size"""
+    fade_penalties: bool = True
+    """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -384,7 +388,7 @@ class Learner(nn.Module):
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
         self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
         self.encoder_target = copy.deepcopy(agent.encoder).requires_grad_(False)
-        self.scale_reward = RewardScaler(args.gamma, args.scale_rewards)
+        self.scale_reward = RewardScaler(args.gamma, args.scale_rewards, may_centre=not args.discount_by_duration)
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
         self.actor_optimiser = adam(agent.actor.parameters(), args.actor_learning_rate or args.learning_rate)
@@ -405,6 +409,7 @@ class Learner(nn.Module):
     def target(self, sequence: list[Batch]) -> Tensor:
         """n rewards, then the target critics' lowest value of the target actor's action at the state after them."""
         args, agent = self.args, self.agent
+        sequence = [step._replace(reward=self.scale_reward(step.reward, step.terminated)) for step in sequence]
         reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
         state = agent.state(observation, self.encoder_target)
         action = self.actor_target(state)
@@ -415,7 +420,7 @@ class Learner(nn.Module):
             value = self.critics_target(state, agent.mask(action, observation)).amin(dim=0)
         else:
             value = agent.rank(self.critics_target, state, action, observation)[1].amin(dim=0).amax(dim=1)
-        return self.scale_reward(reward).addcmul_(discount, value)
+        return reward + discount * value
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
         """One step on the critics, and if asked one on the actor and the target networks."""
@@ -484,6 +489,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     while run.running():
         progress = run.global_step / args.total_timesteps
         noise, random_share = exploration(args, run.episodes, progress)
+        learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
         rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
         set_learning_rate(learner.actor_optimiser, rate * (args.actor_learning_rate or args.learning_rate))
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
@@ -520,6 +526,7 @@ def train(args: Args) -> dict[str, Any]:
             critic_optimiser=learner.critic_optimiser,
         )
         learn(run, learner, args)
+        run.note(*learner.scale_reward.summary())
         return run.finish(agent.act)
 
 

@@ -36,6 +36,7 @@ from wrappers.training import (
     PositiveCount,
     Range,
     Replay,
+    RewardScaler,
     Run,
     RunArgs,
     Share,
@@ -52,6 +53,7 @@ __all__ = ["Args", "load_policy", "load_q_values", "train"]
 
 # The defaults of Args are the general preset. The others list what they change, for the env ids that a key matches.
 # fmt: off
+FORMERLY = {"scale_rewards": False, "fade_penalties": False}  # for runs that are older than a setting
 ATARI = {
     "hidden_size": 512, "hidden_layers": 1, "batch_size": 32, "buffer_size": 1_000_000, "train_frequency": 4,
     "kappa": 1.0, "centre_errors": False,
@@ -82,7 +84,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "general": {},
     "paper": {
-        "*": {
+        "*": FORMERLY | {
             "num_envs": 1, "double": False, "n_step": 1, "kappa": 1.0, "anneal_lr": False,
             "observation_scaling": "none", "centre_errors": False,
         },
@@ -117,12 +119,17 @@ class Args(RunArgs):
 
     algorithm = "dqn"
     presets = PRESETS
+    formerly = FORMERLY
     takes_images = True
 
     env_id: str = "CartPole-v1"
     """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all; images go to [0, 1]"""
+    scale_rewards: bool = True
+    """scale training rewards so that they are near 1 in size"""
+    fade_penalties: bool = True
+    """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -240,8 +247,9 @@ class Agent(nn.Module):
 
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__()
-        self.task, self.q_network = task, QNetwork(task, args)
+        self.task, self.gamma, self.q_network = task, args.gamma, QNetwork(task, args)
         self.scale = ObservationScaler(task, args.observation_scaling)
+        self.scale_reward = RewardScaler(0, args.scale_rewards, may_centre=not args.discount_by_duration)
 
     def state(self, observation: Tensor) -> State:
         """What the networks read of observations [B, S]."""
@@ -347,6 +355,7 @@ class Learner:
     def target(self, sequence: list[Batch]) -> Tensor:
         """n rewards, then the target network's value of the best next choice."""
         args, agent = self.args, self.agent
+        sequence = [step._replace(reward=agent.scale_reward(step.reward, step.terminated)) for step in sequence]
         reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
         state = agent.state(observation)
         values = self.target_network(state)
@@ -390,7 +399,12 @@ def load_policy(run_dir: str | Path) -> Callable[..., Any]:
 def load_q_values(run_dir: str | Path) -> Callable[..., np.ndarray]:
     """The same, to the value of each joint choice, [K]. One that the mask forbids has −inf."""
     agent = load_agent(run_dir, Args, Agent)
-    return lambda observation, info=None: agent.q_values(agent.task.user_observation(observation, info))[0].numpy()
+
+    def q_values(observation: Any, info: Any = None) -> np.ndarray:
+        values = agent.q_values(agent.task.user_observation(observation, info))[0]
+        return agent.scale_reward.undo(values, agent.gamma).numpy()
+
+    return q_values
 
 
 def exploring_choices(run: Run, last: np.ndarray, hold_probability: float, random: np.random.Generator) -> np.ndarray:
@@ -412,7 +426,9 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
     while run.running():
         epsilon = 1.0 if run.global_step < args.learning_starts else epsilon_at(args, run.global_step)
-        rate = args.learning_rate * (min(2 - 2 * run.global_step / args.total_timesteps, 1) if args.anneal_lr else 1)
+        progress = run.global_step / args.total_timesteps
+        agent.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
+        rate = args.learning_rate * (min(2 - 2 * progress, 1) if args.anneal_lr else 1)
         set_learning_rate(learner.optimiser, rate)
         run.log({"charts/epsilon": epsilon, "charts/learning_rate": rate})
 
@@ -427,6 +443,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         last = np.where(step.terminated | step.truncated, -1, choice)
         if args.reward_min is not None or args.reward_max is not None:
             step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
+        agent.scale_reward.observe(step)
         learner.replay.add(step)
 
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):

@@ -63,7 +63,17 @@ __all__ = ["Args", "load_policy", "train"]
 
 # The defaults of Args are the general preset. The others list what they change, for every env id ("*") or for one.
 # fmt: off
-PAPER = {
+FORMERLY = {  # for runs that are older than these settings; the paper has none of them either
+    "fade_penalties": False, "layer_norm": False, "codes_by_row": False, "anneal_exploration": False,
+}
+PLAIN = FORMERLY | {  # where the other presets start
+    "observation_scaling": "standardise", "gamma": 0.99, "n_step": 1, "policy_noise": 0.1, "candidate_rows": 3,
+    "exploration_noise_start": 1.0, "exploration_noise": 0.2, "random_action_share": 0.1,
+    "code_by_state": True, "reconstruction_weight": 2.0, "kl_weight": 0.1, "pretrain_updates": 500, "vae_updates": 2,
+    "latent_select_range": 96.0, "latent_stretch": 1.0, "log_frequency": 1000,
+}
+PAPER = PLAIN | {
+    "total_timesteps": 100_000, "pretrain_steps": 5000,
     "num_envs": 1, "eval_frequency": 5000, "validation_episodes": 100,
     "observation_scaling": "none", "scale_rewards": False,
     "hidden_size": 256, "learning_rate": 3e-4, "anneal_lr": False, "tau": 0.005, "batch_size": 128,
@@ -79,7 +89,7 @@ PAPER_GOAL = {
     "total_timesteps": 321_000, "observation_scaling": "bounds", "pretrain_episodes": 20_000,
     "vae_buffer_size": 2_000_000,
 }
-GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
+GOAL = PLAIN | {  # a lost ball is penalised, and reward_min keeps the agent from learning to lose it cheaply
     "total_timesteps": 2_800_000, "num_envs": 256, "train_frequency": 64, "buffer_size": 400_000, "gamma": 0.995,
     "reward_min": 0.0, "value_max": 50.0, "learning_rate": 5e-3, "tau": 0.2, "policy_noise": 0.02,
     "candidate_rows": 1, "search_actions": 32, "latent_waves": 3, "relabel_noise": 0.02,
@@ -91,7 +101,7 @@ GOAL = {  # a lost ball is penalised, so without reward_min the agent learns to 
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
-        "Platform-v0": {
+        "Platform-v0": PLAIN | {
             "total_timesteps": 300_000, "num_envs": 64, "train_frequency": 32, "observation_scaling": "bounds",
             "gamma": 0.95, "exploration_noise": 0.3, "noise_decay_share": 0.2, "latent_dim": 1,
             "pretrain_steps": 17_000, "eval_episodes": 1000,
@@ -100,16 +110,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "Goal-v0": GOAL,
         "HardGoal-v0": GOAL | {  # as the VAE is frozen, its warm-up share only spares storing later steps for it
             "search_actions": 24, "search_taken": 8, "noise_ladder": True, "vae_warm_up_share": 0.5,
-        },
-        "CatchPoint-v0": {  # without reward_min, the agent learns to end the penalties by using up its catches
-            "total_timesteps": 500_000, "num_envs": 128, "train_frequency": 64, "reward_min": 0.0, "n_step": 3,
-            "gamma": 0.95, "pretrain_steps": 20_000,
-            "eval_frequency": 40_000, "validation_episodes": 200, "eval_episodes": 1000,
-        },
-        "HardMove-v0": {
-            "total_timesteps": 500_000, "num_envs": 256, "train_frequency": 128, "n_step": 3, "gamma": 0.97,
-            "buffer_size": 200_000, "exploration_noise": 0.15, "pretrain_steps": 20_000, "pretrain_updates": 1500,
-            "eval_frequency": 40_000, "validation_episodes": 200, "eval_episodes": 1000,
         },
     },
     "general": {},
@@ -134,11 +134,19 @@ class Args(RunArgs):
 
     algorithm = "hyar"
     presets = PRESETS
+    formerly = FORMERLY
 
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    total_timesteps: PositiveCount = 500_000
+    """env steps summed over all copies, warm-up included"""
+    num_envs: Annotated[int, Range(1, 2**16)] = 32
+    """copies of the environment that step together"""
+
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all"""
     scale_rewards: bool = True
     """scale training rewards so that values are near 1 in size"""
+    fade_penalties: bool = True
+    """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -149,16 +157,18 @@ class Args(RunArgs):
     # TD3
     hidden_size: Width = 64
     """units in each of the two hidden layers of the actor and the critics"""
+    layer_norm: bool = True
+    """normalise the critics' hidden layers, which bounds their values of actions that were never tried"""
     learning_rate: Positive = 3e-3
     """Adam's rate for the actor and the critics"""
     anneal_lr: bool = True
     """lower all learning rates linearly to 0 over the second half of the run"""
-    gamma: Share = 0.99
+    gamma: Share = 0.98
     """discount for each env step"""
     discount_by_duration: bool = False
     """discount a step by gamma ** info["steps"] instead"""
-    n_step: Annotated[int, Range(1, 100)] = 1
-    """rewards summed before the target bootstraps"""
+    n_step: Annotated[int, Range(1, 100)] | None = None
+    """rewards summed before the target bootstraps; None for 1, or up to 4 where long episodes can end early"""
     tau: PositiveShare = 0.1
     """how far the target networks move with each actor update"""
     batch_size: BatchSize = 256
@@ -167,13 +177,13 @@ class Args(RunArgs):
     """transitions in TD3's replay"""
     learning_starts: Count = 128
     """env steps before the first update, warm-up included"""
-    train_frequency: PositiveCount = 16
-    """env steps between rounds of updates"""
+    train_frequency: PositiveCount = 32
+    """env steps between rounds of updates; by default 32, or down to 16 in a short run"""
     gradient_steps: PositiveCount = 1
     """critic updates in each round"""
     policy_frequency: PositiveCount = 2
     """critic updates for each actor update"""
-    policy_noise: NonNegative = 0.1
+    policy_noise: NonNegative = 0.05
     """deviation of the noise on the target action"""
     noise_clip: NonNegative = 0.5
     """limit of that noise"""
@@ -185,15 +195,17 @@ class Args(RunArgs):
     """shrink the actor's gradient as its output nears the bound it is pushed towards"""
     max_grad_norm: Positive = 10.0
     """limit of the actor's gradient norm"""
-    candidate_rows: Annotated[int, Range(1, 1024)] = 3
+    candidate_rows: Annotated[int, Range(1, 1024)] = 4
     """nearest rows among which the critic picks; 1 takes the nearest, as the paper does"""
+    codes_by_row: bool = True
+    """the actor proposes another u for each of those rows; --search-actions takes the place of this"""
     search_actions: Annotated[int, Range(0, SEARCH_POINTS)] = 0
     """latent actions, spread over the whole space, that the critic weighs against the actor's; evaluation takes 256"""
     latent_waves: Annotated[int, Range(0, 8)] = 0
     """octaves of Fourier features of u that the critics also read, so that they can see narrow peaks"""
 
     # Exploration
-    exploration_noise_start: NonNegative = 1.0
+    exploration_noise_start: NonNegative = 0.5
     """deviation of the noise on the latent action just after warm-up"""
     exploration_noise: NonNegative = 0.2
     """its final deviation"""
@@ -201,8 +213,10 @@ class Args(RunArgs):
     """episodes after warm-up over which the noise falls; None to go by --noise-decay-share"""
     noise_decay_share: PositiveShare = 0.4
     """share of the steps after warm-up over which it falls"""
-    random_action_share: Share = 0.1
+    random_action_share: Share = 0.2
     """share of exploring steps that take a uniform latent action"""
+    anneal_exploration: bool = True
+    """on top of that, lower the noise and the share linearly to 0 over the run"""
     search_temperature: NonNegative = 3.0
     """an exploring search draws from the softmax of the critic's outputs, at this times the noise's deviation"""
 
@@ -215,21 +229,21 @@ class Args(RunArgs):
     """units in each of the VAE's layers"""
     vae_layers: Annotated[int, Range(0, 16)] = 1
     """layers in the trunk of the encoder, and of the decoder"""
-    code_by_state: bool = True
+    code_by_state: bool = False
     """encode and decode parameters given the state; if not, a code means the same everywhere"""
     linear_dynamics: bool = True
     """predict standardised state changes with a linear output, rather than changes within ±1 with a tanh"""
-    reconstruction_weight: NonNegative = 2.0
+    reconstruction_weight: NonNegative = 4.0
     """weight of the parameters' squared error"""
     dynamics_weight: NonNegative = 1.0
     """weight of the state change's squared error"""
-    kl_weight: NonNegative = 0.1
+    kl_weight: NonNegative = 0.05
     """weight of the KL divergence from the unit Gaussian"""
     pretrain_episodes: PositiveCount | None = None
     """warm-up episodes, with uniform actions; None to go by --pretrain-steps"""
-    pretrain_steps: PositiveCount = 5000
-    """warm-up env steps; either way warm-up takes at most half of the run"""
-    pretrain_updates: Count = 500
+    pretrain_steps: PositiveCount = 20_000
+    """warm-up env steps, by default a 20th of the run from 5,000 to 20,000; it takes at most half of the run"""
+    pretrain_updates: Count = 1000
     """VAE updates after warm-up"""
     pretrain_batch_size: BatchSize = 256
     """transitions in each of those"""
@@ -241,7 +255,7 @@ class Args(RunArgs):
     """episodes between its later rounds of updates; None to go by --vae-step-frequency"""
     vae_step_frequency: PositiveCount = 1000
     """env steps between those rounds"""
-    vae_updates: Count = 2
+    vae_updates: Count = 0
     """VAE updates in each round; 0 freezes the representation"""
     vae_batch_size: BatchSize = 256
     """transitions in each of those"""
@@ -251,9 +265,9 @@ class Args(RunArgs):
     """transitions in the VAE's replay"""
     latent_select_batch_size: BatchSize = 2000
     """transitions from which the latent range is measured"""
-    latent_select_range: Annotated[float, Range(0, 100, exclude_low=True)] = 96.0
+    latent_select_range: Annotated[float, Range(0, 100, exclude_low=True)] = 98.0
     """central percentage of their codes that the actor can reach"""
-    latent_stretch: Positive = 1.0
+    latent_stretch: Positive = 1.5
     """widen that range by this factor, which brings parameters at their bounds within reach"""
     relabel_threshold: NonNegative = 5.0
     """a stored code is stale once its dynamics error is this many times the average"""
@@ -269,6 +283,14 @@ class Args(RunArgs):
     """scale the noise from 0 in the first copy of the environment to 3 in the last"""
     vae_warm_up_share: Share = 0.0
     """share of a VAE batch that is warm-up data, the rest being from TD3's replay; 0 draws from all data alike"""
+
+    def derived(self) -> dict[str, Any]:
+        return {
+            "pretrain_steps": min(max(self.total_timesteps // 20, 5000), 20_000),
+            "train_frequency": min(max(self.total_timesteps // 6000, 16), 32),
+            "log_frequency": max(self.total_timesteps // 200, 1000),
+            "eval_frequency": max(self.total_timesteps // 10, 10_000),
+        }
 
 
 def check_settings(args: Args, task: Task) -> None:
@@ -344,9 +366,11 @@ class Representation(nn.Module):
 class TwinCritics(nn.Module):
     """Two Q-networks with stacked weights, so that each layer of both is one batched product, for speed."""
 
-    def __init__(self, inputs: int, width: int, latent_dim: int = 0, octaves: int = 0) -> None:
+    def __init__(
+        self, inputs: int, width: int, latent_dim: int = 0, octaves: int = 0, layer_norm: bool = False
+    ) -> None:
         super().__init__()
-        self.latent_dim = latent_dim
+        self.latent_dim, self.layer_norm = latent_dim, layer_norm
         self.frequencies = nn.Buffer(math.pi * 2 ** torch.arange(octaves), persistent=False)
         inputs += 2 * latent_dim * octaves
 
@@ -356,6 +380,9 @@ class TwinCritics(nn.Module):
         self.weight1, self.bias1 = stacked(inputs, inputs, width), stacked(inputs, 1, width)
         self.weight2, self.bias2 = stacked(width, width, width), stacked(width, 1, width)
         self.weight3, self.bias3 = stacked(width, width, 1), stacked(width, 1, 1)
+
+    def activate(self, x: Tensor) -> Tensor:
+        return (F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
 
     def with_fourier_features(self, action: Tensor) -> Tensor:
         """The action, then any Fourier features of its u (Tancik et al., arXiv 2006.10739)."""
@@ -367,8 +394,8 @@ class TwinCritics(nn.Module):
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Both networks' values, [2, B]."""
         x = torch.cat([state, self.with_fourier_features(action)], dim=1).expand(2, -1, -1)
-        x = torch.baddbmm(self.bias1, x, self.weight1).relu_()
-        x = torch.baddbmm(self.bias2, x, self.weight2).relu_()
+        x = self.activate(torch.baddbmm(self.bias1, x, self.weight1))
+        x = self.activate(torch.baddbmm(self.bias2, x, self.weight2))
         return torch.baddbmm(self.bias3, x, self.weight3).squeeze(2)
 
     def first(self, state: Tensor, action: Tensor) -> Tensor:
@@ -383,7 +410,7 @@ class TwinCritics(nn.Module):
         return self.finish_first(x.flatten(0, 1)).view(len(state), -1)
 
     def finish_first(self, x: Tensor) -> Tensor:
-        x = torch.addmm(self.bias2[0], x.relu_(), self.weight2[0]).relu_()
+        x = self.activate(torch.addmm(self.bias2[0], self.activate(x), self.weight2[0]))
         return torch.addmm(self.bias3[0], x, self.weight3[0]).squeeze(1)
 
 
@@ -410,7 +437,7 @@ class Agent(nn.Module):
             *(nn.Linear(states, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()),
             *(nn.Linear(width, self.action_size), nn.Tanh()),
         )
-        self.critics = TwinCritics(states + self.action_size, width, latent_dim, args.latent_waves)
+        self.critics = TwinCritics(states + self.action_size, width, latent_dim, args.latent_waves, args.layer_norm)
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
         return action[:, : self.embed_dim], action[:, self.embed_dim :]
@@ -448,6 +475,25 @@ class Agent(nn.Module):
             return action
         return torch.cat([self.chosen_row(state, action, allowed, critics), self.split(action)[1]], dim=1)
 
+    def target_action(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
+        """The same with TD3's noise."""
+        action = add_clipped_noise(action, self.args.policy_noise, self.args.noise_clip)
+        action = action.clamp(self.args.target_action_min, self.args.target_action_max)
+        return self.as_executed(state, action, allowed, critics)
+
+    def ascent(self, state: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The actor's latent actions, the direction in which the first critic wants each, and their mean value."""
+        action = self.actor(state)
+        probe = action.detach().requires_grad_()
+        if self.acts_by_row:
+            # u climbs at the row that it will be used with. e climbs where it stands, or nothing would hold it there.
+            (e, u), row = self.split(probe), self.chosen_row(state, probe, allowed, self.critics)
+            value = self.critics.first(state, torch.cat([row, u], dim=1)).mean()
+            objective = value + self.critics.first(state, torch.cat([e, u.detach()], dim=1)).mean()
+        else:
+            objective = value = self.critics.first(state, probe).mean()
+        return action, torch.autograd.grad(objective, probe)[0], value
+
     def parameters_for(self, state: Tensor, choice: Tensor, action: Tensor) -> Tensor:
         """Decode u. The slots that the choice does not use are 0, so that the VAE never has to model them."""
         vae, z = self.representation, self.stretch(self.split(action)[1])
@@ -461,16 +507,74 @@ class Agent(nn.Module):
         return choice, self.parameters_for(state, choice, action)
 
     @torch.no_grad()
-    def explore(self, observation: Tensor, noise: Tensor, random_share: float) -> tuple[Tensor, Tensor, Tensor]:
+    def explore(
+        self, observation: Tensor, noise: Tensor, random_share: Tensor | float
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Choices, parameters and the latent actions behind them, with noise of deviation `noise` [B, 1]."""
         state, allowed = self.scale(observation), self.task.allowed(observation)
         choice, action = self.noisy(state, self.actor(state), allowed, noise)
-        if random_share:
+        if self.args.random_action_share:
             at_random = torch.rand_like(noise) < random_share
             action = torch.where(at_random, 2 * torch.rand_like(action) - 1, action)
             _, nearest = nearest_rows(self.split(action)[0], self.representation.rows(), allowed, 1)
             choice = torch.where(at_random, nearest, choice[:, None]).squeeze(1)  # not the critic's pick
         return choice, self.parameters_for(state, choice, action), action
+
+
+class RowCodesAgent(Agent):
+    """One u suits one choice, so the critic would rate the other rows with parameters that were not meant for them.
+
+    This actor's output is e, and an affine map from a row to its own u, both before their tanh.
+    """
+
+    def __init__(self, task: Task, args: Args) -> None:
+        super().__init__(task, args)
+        outputs = self.action_size + self.embed_dim * len(self.latent_half)
+        self.actor, self.acts_by_row = self.actor[:4].append(nn.Linear(args.hidden_size, outputs)), True
+
+    def proposals(self, output: Tensor, allowed: Tensor | None, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """e, the R allowed choices nearest to it [B, R], and their rows with their u [B, R, action size]."""
+        e, offset, slopes = output.tensor_split([self.embed_dim, self.action_size], dim=1)
+        (e_noise, u_noise), rows = self.split(noise), self.representation.rows().detach()
+        e = (e.tanh() + e_noise).clamp(-1, 1)
+        distance, choices = nearest_rows(e.detach(), rows, allowed, self.candidate_rows)
+        choices = torch.where(distance.isinf(), choices[:, :1], choices)  # fewer may be allowed than were asked for
+        near = rows[choices]
+        u = torch.baddbmm(offset[:, None], near, slopes.unflatten(1, (self.embed_dim, -1))).tanh()
+        return e, choices, torch.cat([near, (u + u_noise[:, None]).clamp(-1, 1)], dim=2)
+
+    @torch.no_grad()
+    def favourite(self, state: Tensor, proposals: Tensor, critics: TwinCritics) -> tuple[Tensor, Tensor]:
+        """An index of the critic's favourite among each state's proposals."""
+        values = critics.first(state.repeat_interleave(self.candidate_rows, dim=0), proposals.flatten(0, 1))
+        return torch.arange(len(state), device=state.device), values.view(-1, self.candidate_rows).argmax(dim=1)
+
+    def greedy(self, state: Tensor, action: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
+        _, choices, proposals = self.proposals(action, allowed, torch.zeros_like(action[:, : self.action_size]))
+        best = self.favourite(state, proposals, self.critics)
+        return choices[best], proposals[best]
+
+    def noisy(self, state: Tensor, action: Tensor, allowed: Tensor | None, noise: Tensor) -> tuple[Tensor, Tensor]:
+        _, choices, proposals = self.proposals(action, allowed, noise * torch.randn_like(action[:, : self.action_size]))
+        best = self.favourite(state, proposals, self.critics)
+        return choices[best], proposals[best]
+
+    def target_action(self, state: Tensor, action: Tensor, allowed: Tensor | None, critics: TwinCritics) -> Tensor:
+        zeros = torch.zeros_like(action[:, : self.action_size])
+        noise = add_clipped_noise(zeros, self.args.policy_noise, self.args.noise_clip)
+        _, _, proposals = self.proposals(action, allowed, noise)
+        best = proposals[self.favourite(state, proposals, critics)]
+        return best.clamp(self.args.target_action_min, self.args.target_action_max)
+
+    def ascent(self, state: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Three things climb: the favourite's u, a random proposal's u so that it can catch up, and e where it is."""
+        e, _, proposals = self.proposals(self.actor(state), allowed, state.new_zeros(len(state), self.action_size))
+        states, best = self.favourite(state, proposals, self.critics)
+        favourite, other = proposals[states, best], proposals[states, torch.randint_like(best, self.candidate_rows)]
+        actions = torch.cat([favourite, other, torch.cat([e, self.split(favourite)[1].detach()], dim=1)])
+        probe = actions.detach().requires_grad_()
+        values = self.critics.first(state.repeat(3, 1), probe).view(3, -1).mean(dim=1)
+        return actions, torch.autograd.grad(values.sum(), probe)[0], values[0]
 
 
 # Losses and targets
@@ -527,8 +631,10 @@ class Learner(nn.Module):
         self.args, self.agent = args, agent
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
         self.critics_target = copy.deepcopy(agent.critics).requires_grad_(False)
-        self.scale_change = Scaler(agent.task.observation_size)
-        self.scale_reward = RewardScaler(args.gamma, args.scale_rewards)
+        self.scale_change = Scaler(agent.task.observation_size, robust=agent.scale.mode == "robust")
+        scaled = args.scale_rewards and not args.value_max  # which is a scale of its own
+        self.scale_reward = RewardScaler(args.gamma, scaled, may_centre=not args.discount_by_duration)
+        self.n_step = args.n_step or 1  # until `learn` has seen the warm-up
         self.dynamics_error = nn.Buffer(torch.zeros(()))
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size=agent.action_size)
@@ -622,20 +728,19 @@ class Learner(nn.Module):
     def target(self, sequence: list[Batch]) -> Tensor:
         """TD3's target: n rewards, then the lower of two values of a noisy action of the target actor."""
         args, agent = self.args, self.agent
+        sequence = [step._replace(reward=self.scale_reward(step.reward, step.terminated)) for step in sequence]
         reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
         state, allowed = agent.scale(observation), agent.task.allowed(observation)
-        action = add_clipped_noise(self.actor_target(state), args.policy_noise, args.noise_clip)
-        action = action.clamp(args.target_action_min, args.target_action_max)
-        action = agent.as_executed(state, action, allowed, self.critics_target)
+        action = agent.target_action(state, self.actor_target(state), allowed, self.critics_target)
         if args.value_max:
             # As in double Q-learning, the second critic values the first's pick. A minimum's bias would compound.
             share = reward / args.value_max + discount * self.critics_target(state, action)[1].sigmoid()
             return share.clamp(0.005, 1)  # until the first reward, targets of 0 would drive the logits down for ever
-        return self.scale_reward(reward) + discount * self.critics_target(state, action).amin(dim=0)
+        return reward + discount * self.critics_target(state, action).amin(dim=0)
 
     def update(self, with_actor: bool) -> dict[str, Tensor]:
         """One step on the critics, and if asked one on the actor and the target networks."""
-        sequence = self.replay.sample_sequence(self.args.batch_size, self.args.n_step)
+        sequence = self.replay.sample_sequence(self.args.batch_size, self.n_step)
         state = self.agent.scale(sequence[0].observation)
         action, metrics = self.relabel(sequence[0])
         values = self.agent.critics(state, action)
@@ -654,16 +759,7 @@ class Learner(nn.Module):
     def update_actor(self, state: Tensor, allowed: Tensor | None) -> Tensor:
         """Climb the first critic, then move the target networks. Returns the loss, −Q."""
         agent = self.agent
-        action = agent.actor(state)
-        probe = action.detach().requires_grad_()
-        if agent.acts_by_row:
-            # u climbs at the row that it will be used with. e climbs where it stands, or nothing would hold it there.
-            (e, u), row = agent.split(probe), agent.chosen_row(state, probe, allowed, agent.critics)
-            value = agent.critics.first(state, torch.cat([row, u], dim=1)).mean()
-            objective = value + agent.critics.first(state, torch.cat([e, u.detach()], dim=1)).mean()
-        else:
-            objective = value = agent.critics.first(state, probe).mean()
-        (gradient,) = torch.autograd.grad(objective, probe)
+        action, gradient, value = agent.ascent(state, allowed)
         if self.args.invert_gradients:
             gradient = inverted_gradient(gradient, action.detach())
         self.actor_optimiser.zero_grad()
@@ -685,7 +781,7 @@ def exploration_noise(args: Args, episodes: int, progress: float) -> float:
 
 
 def make_agent(task: Task, args: Args) -> Agent:
-    return (SearchingAgent if args.search_actions else Agent)(task, args)
+    return (SearchingAgent if args.search_actions else RowCodesAgent if args.codes_by_row else Agent)(task, args)
 
 
 def load_policy(run_dir: str | Path) -> Callable[..., Any]:
@@ -717,34 +813,42 @@ def warm_up(run: Run, learner: Learner, args: Args) -> None:
                 run.log(pretrain())
             learner.update_constraint(pretraining=True)
             run.notes |= {"pretrain_steps": run.global_step, "pretrain_episodes": run.episodes}
+            run.note(*learner.scale_reward.summary())
+            if not args.n_step:  # more steps bring a late outcome home sooner, but count exploration against an action
+                length = run.global_step / max(run.episodes, 1)
+                count = min(max(round(length / 20), 1), 4) if learner.scale_reward.ends_early else 1
+                run.note("n_step", count, f"warm-up had {length:,.1f} steps for each episode")
 
 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """TD3 in the latent space, while the representation keeps training."""
-    explore = graphed(partial(learner.agent.explore, random_share=args.random_action_share), run.device)
+    explore = graphed(learner.agent.explore, run.device)
     update_critics = graphed(partial(learner.update, with_actor=False), run.device)
     update_all = graphed(partial(learner.update, with_actor=True), run.device)
     update_representation = graphed(partial(learner.update_representation, pretraining=False), run.device)
     update_constraint = graphed(partial(learner.update_constraint, pretraining=False), run.device)
-    scales = noise_scales(args, run.device)
+    scales, learner.n_step = noise_scales(args, run.device), run.notes.get("n_step", learner.n_step)
 
     while run.running():
         # Schedules count from the end of warm-up.
         first_step, first_episode = run.notes["pretrain_steps"], run.notes["pretrain_episodes"]
         progress = (run.global_step - first_step) / (args.total_timesteps - first_step)
         episodes_before = run.episodes - first_episode
-        noise = exploration_noise(args, episodes_before, progress)
+        left = 1 - progress if args.anneal_exploration else 1
+        noise, random_share = left * exploration_noise(args, episodes_before, progress), left * args.random_action_share
+        learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
         rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
         set_learning_rate(learner.actor_optimiser, rate * args.learning_rate)
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
         set_learning_rate(learner.vae_optimiser, rate * args.vae_learning_rate)
         run.log({"charts/exploration_noise": noise, "charts/learning_rate": rate * args.learning_rate})
 
-        outputs = explore(torch.as_tensor(run.envs.observation, device=run.device), noise * scales)
+        observation = torch.as_tensor(run.envs.observation, device=run.device)
+        outputs = explore(observation, noise * scales, scales.new_full((), random_share))
         choice, parameters, action = (output.cpu().numpy() for output in outputs)
         step = take_step(run, learner, choice, parameters)
         learner.replay.add(step, extra=action)
-        if not args.vae_warm_up_share:
+        if args.vae_updates and not args.vae_warm_up_share:
             learner.vae_replay.add(step)
 
         if len(learner.replay) >= args.batch_size:

@@ -40,6 +40,7 @@ from wrappers.training import (
     Priorities,
     Range,
     Replay,
+    RewardScaler,
     Run,
     RunArgs,
     Share,
@@ -57,6 +58,7 @@ __all__ = ["Args", "load_policy", "load_quantiles", "train"]
 
 # The defaults of Args are the general preset. The others list what they change, for the env ids that a key matches.
 # fmt: off
+FORMERLY = {"scale_rewards": False, "fade_penalties": False}  # for runs that are older than a setting
 ATARI = {
     "hidden_size": 512, "hidden_layers": 0, "embedding_size": 64, "learning_rate": 5e-5, "adam_epsilon": 0.01 / 32,
     "batch_size": 32, "buffer_size": 1_000_000, "learning_starts": 50_000, "train_frequency": 4,
@@ -79,7 +81,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "train_frequency": 16, "end_e": 0.02, "exploration_fraction": 0.1, "hold_probability": 0.8,
             "eval_frequency": 48_000, "validation_episodes": 8,
         },
-        "benchmark.cartpole:CartPolePositions-v0": FEW_FRACTIONS | {
+        "CartPolePositions-v0": FEW_FRACTIONS | {
             "total_timesteps": 160_000, "num_envs": 32, "recurrent": True, "burn_in_steps": 2, "learning_rate": 5e-3,
             "kappa": 30.0, "n_step": 6, "batch_size": 32, "buffer_size": 30_000, "train_frequency": 32, "end_e": 0.02,
             "exploration_fraction": 0.03, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 400.0,
@@ -95,7 +97,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "general": {},
     "paper": {
-        "*": {
+        "*": FORMERLY | {
             "num_envs": 1, "num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32,
             "embedding_size": 64, "n_step": 1, "anneal_lr": False, "observation_scaling": "none", "stratify": False,
             "dueling": False, "fit_level": False, "hold_probability": 0.0,
@@ -127,14 +129,19 @@ class Args(RunArgs):
 
     algorithm = "iqn"
     presets = PRESETS
+    formerly = FORMERLY
     takes_images = True
 
     env_id: str = "CartPole-v1"
     """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     dataset: str | None = None
     """learn without acting, from a run's folder or a local Minari dataset; a step is then one update"""
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all; images go to [0, 1]"""
+    scale_rewards: bool = True
+    """scale training rewards so that they are near 1 in size; a dataset's stay as they are"""
+    fade_penalties: bool = True
+    """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -340,6 +347,7 @@ class Agent(nn.Module):
         super().__init__()
         self.task, self.args, self.network = task, args, QuantileNetwork(task, args)
         self.scale = ObservationScaler(task, args.observation_scaling)
+        self.scale_reward = RewardScaler(0, args.scale_rewards, may_centre=not args.discount_by_duration)
 
     def state(self, observation: Tensor) -> State:
         """What the networks read of observations [B, S] or [L, B, S], as one batch."""
@@ -423,14 +431,6 @@ def distort(fractions: Tensor, measure: str, eta: float | None) -> Tensor:
     return fractions
 
 
-def reward_and_discount(batch: Batch, args: Args) -> tuple[Tensor, Tensor]:
-    """Each transition's training reward, and the weight of what follows it."""
-    reward = batch.reward
-    if args.reward_min is not None or args.reward_max is not None:
-        reward = reward.clamp(args.reward_min, args.reward_max)
-    return reward, (1 - batch.terminated) * (args.gamma**batch.duration if args.discount_by_duration else args.gamma)
-
-
 def n_step_return(reward: Tensor, discount: Tensor, continues: Tensor, n: int) -> tuple[Tensor, Tensor, Tensor]:
     """From consecutive transitions [U + n − 1, B], for each of the first U: the discounted sum of up to n rewards, the
     weight of the value after them, and how many transitions further on the last of them is."""
@@ -484,6 +484,14 @@ class Learner:
         parts |= {"dataset": Fingerprint(self.replay)} if self.args.dataset else {"replay": self.replay}
         return parts | {"priorities": self.priorities} if self.priorities else parts
 
+    def reward_and_discount(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each transition's training reward, and the weight of what follows it."""
+        args, reward = self.args, batch.reward
+        if args.reward_min is not None or args.reward_max is not None:
+            reward = reward.clamp(args.reward_min, args.reward_max)
+        discount = (1 - batch.terminated) * (args.gamma**batch.duration if args.discount_by_duration else args.gamma)
+        return self.agent.scale_reward(reward, batch.terminated), discount
+
     @torch.no_grad()
     def fit_level(self) -> None:
         """Set the output bias to the value of a typical state.
@@ -492,7 +500,7 @@ class Learner:
         penalties they would then rate every new state as worse, and the agent would keep still.
         """
         batch = self.replay.sample(min(len(self.replay), 1024))
-        reward, discount = reward_and_discount(batch, self.args)
+        reward, discount = self.reward_and_discount(batch)
         level = reward.mean() / (1 - discount.mean()).clamp(min=1e-3)
         for network in self.agent.network, self.target_network:
             (network.level or network.output).bias.fill_(level)
@@ -522,7 +530,7 @@ class Learner:
     def target(self, window: Batch, held: Tensor) -> Tensor:
         """n rewards, then the target network's quantiles of the choice that it rates best: [U × B, N′]."""
         args, agent, network = self.args, self.agent, self.target_network
-        reward, discount = reward_and_discount(window, args)
+        reward, discount = self.reward_and_discount(window)
         reward, discount, continues = (each[self.burn_in :] for each in (reward, discount, window.continues))
         reward, discount, further = n_step_return(reward, discount, continues, args.n_step)
 
@@ -549,7 +557,8 @@ class Learner:
         features, choice = self.features(window, held), window.choice[self.trained].flatten()
         fractions = self.agent.fractions(len(features), args.num_quantiles, features.device)
         quantiles = of_choice(self.agent.network.quantiles(features, fractions), choice)
-        losses = quantile_loss(quantiles, fractions, self.target(window, held), args.kappa)
+        factor = self.agent.scale_reward.factor  # κ is in the task's own units
+        losses = factor * quantile_loss(quantiles / factor, fractions, self.target(window, held) / factor, args.kappa)
         return losses.view(self.unroll, -1) * held[self.trained], quantiles
 
     def update(self) -> dict[str, Tensor]:
@@ -594,7 +603,8 @@ def load_quantiles(run_dir: str | Path, count: int = 100) -> Callable[..., np.nd
     policy, fractions = Policy(load_agent(run_dir, Args, Agent)), even_fractions(count)
 
     def quantiles(observation: Any, info: Any = None) -> np.ndarray:
-        return policy.quantiles(policy.agent.task.user_observation(observation, info), fractions)[0].numpy().T
+        returns = policy.quantiles(policy.agent.task.user_observation(observation, info), fractions)[0]
+        return policy.agent.scale_reward.undo(returns, policy.agent.args.gamma).numpy().T
 
     vars(quantiles)["reset"] = lambda: policy.reset(torch.ones(1, dtype=torch.bool))
     return quantiles
@@ -602,6 +612,7 @@ def load_quantiles(run_dir: str | Path, count: int = 100) -> Callable[..., np.nd
 
 def follow_schedules(run: Run, learner: Learner, args: Args) -> None:
     progress = run.global_step / args.total_timesteps
+    learner.agent.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
     rate = args.learning_rate * (min(2 - 2 * progress, 1) if args.anneal_lr else 1)
     set_learning_rate(learner.optimiser, rate)
     run.log({"charts/learning_rate": rate})
@@ -646,6 +657,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             choice = np.where(exploring, choice, best)
         step = run.step(choice, no_parameters)
         last = np.where(step.terminated | step.truncated, -1, choice)
+        agent.scale_reward.observe(step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max)))
         learner.replay.add(step, memory)
         memory = next_memory * ~(step.terminated | step.truncated)[:, None]
         if learner.priorities:

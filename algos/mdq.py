@@ -41,9 +41,11 @@ from wrappers.training import (
     PositiveShare,
     Range,
     Replay,
+    RewardScaler,
     Run,
     RunArgs,
     Share,
+    Step,
     Task,
     Width,
     adam,
@@ -91,10 +93,10 @@ class Args(RunArgs):
 
     env_id: str = "Pendulum-v1"
     """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all"""
     scale_rewards: bool = True
-    """divide training rewards by the largest magnitude seen so far"""
+    """scale training rewards so that values are near 1 in size"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -373,7 +375,7 @@ class Learner(nn.Module):
         super().__init__()
         self.args, self.agent, self.free_form = args, agent, FreeForm(agent.task, args)
         self.free_form_target = copy.deepcopy(self.free_form).requires_grad_(False)
-        self.reward_size = nn.Buffer(torch.zeros(()))
+        self.scale_reward = RewardScaler(args.gamma, args.scale_rewards, may_centre=not args.discount_by_duration)
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device)
         self.optimiser = adam([*self.free_form.parameters(), *agent.advantage_form.parameters()], args.learning_rate)
@@ -383,18 +385,16 @@ class Learner(nn.Module):
         self.target_entropy = target_entropy(args, agent.task.actions) if args.autotune else 0.0
         self.uniform_entropy = agent.task.actions.num_slots * math.log(args.bins)
 
-    def observe(self, observation: Tensor, reward: np.ndarray) -> None:
+    def observe(self, step: Step) -> None:
         """Follow the scale of new transitions. The replay holds them unscaled."""
-        self.agent.scale.observe(observation)
-        if self.args.scale_rewards:
-            self.reward_size.clamp_(min=float(np.abs(reward).max()))
+        self.agent.scale.observe(step.observation)
+        self.scale_reward.observe(step)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The three losses, each of which reaches only its own weights, and what is logged beside them."""
         args, agent, advantage_form = self.args, self.agent, self.agent.advantage_form
         with torch.no_grad():
-            if args.scale_rewards:
-                batch = batch._replace(reward=batch.reward / torch.where(self.reward_size > 0, self.reward_size, 1.0))
+            batch = batch._replace(reward=self.scale_reward(batch.reward))
             # s and s′ go through the policy, and then the target network, as one batch.
             states, alpha = agent.scale(torch.cat([batch.observation, batch.next_observation])).T, agent.log_alpha.exp()
             actions, log_pis = advantage_form.pick(states, alpha)
@@ -458,7 +458,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             choice, parameters = (output.cpu().numpy() for output in explore(observation))
         step = run.step(choice, parameters)
         step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
-        learner.observe(observation, step.reward)
+        learner.observe(step)
         learner.replay.add(step)
 
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):

@@ -41,6 +41,7 @@ from wrappers.training import (
     PositiveShare,
     Range,
     Replay,
+    RewardFence,
     Run,
     RunArgs,
     Scaler,
@@ -103,8 +104,8 @@ class Args(RunArgs):
     validation_episodes: Annotated[int, Range(1, 10**7)] = 8
     """episodes in each validation"""
 
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all"""
     scale_targets: bool = True
     """standardise the changes and rewards that the model learns"""
 
@@ -240,8 +241,8 @@ def check_reward_function(function: RewardFunction, task: Task, device: torch.de
 class TargetScaler(Scaler):
     """Standardises without a limit, since a rare large reward is no outlier, and can undo that."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
+    def __init__(self, size: int, robust: bool = False) -> None:
+        super().__init__(size, robust)
         self.gain = nn.Buffer(torch.ones(size))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -278,7 +279,7 @@ class Model(nn.Module):
         super().__init__()
         self.args, size = args, task.observation_size
         self.scale = ObservationScaler(task, args.observation_scaling)
-        self.scale_change, self.scale_reward = TargetScaler(size), TargetScaler(1)
+        self.scale_change, self.scale_reward = TargetScaler(size, self.scale.mode == "robust"), TargetScaler(1)
         self.output_sizes = [size, size * args.probabilistic, 1, 1, 1, 1]  # as the fields of Prediction
         inputs = size + task.actions.num_choices + task.actions.num_slots
         widths = [inputs, *[args.hidden_size] * args.hidden_layers, sum(self.output_sizes)]
@@ -457,11 +458,12 @@ class Learner:
 
     def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
         self.args, self.agent, self.device = args, agent.to(device), device
-        self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device)
+        self.replay, self.fence = Replay(agent.task, args.buffer_size, args.num_envs, device), RewardFence()
         self.optimiser = adamw(agent.parameters(), args.learning_rate, args.weight_decay)
 
     def observe(self, step: Step) -> None:
         """Store new transitions, and follow their scale. The replay holds them unscaled."""
+        step = step._replace(reward=self.fence(step.reward))
         self.replay.add(step)
         model = self.agent.model
         model.scale.observe(step.observation)
@@ -480,6 +482,8 @@ class Learner:
         prediction = model(by_member(batch.observation), by_member(agent.encode(batch.choice, batch.parameters)))
         # The last transition of an episode holds its true last observation, so no change spans a reset.
         change = model.scale_change(by_member(batch.next_observation - batch.observation))
+        if args.scale_targets:
+            change = change.clamp(-100, 100)  # or one wild reading would swamp its batch
         reward, terminated = model.scale_reward(by_member(batch.reward)), by_member(batch.terminated)
         if args.probabilistic:
             std = standard_deviation(prediction.raw_std, args.std_transform)

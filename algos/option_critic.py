@@ -35,6 +35,7 @@ from wrappers.training import (
     PositiveCount,
     Range,
     Replay,
+    RewardFence,
     Run,
     RunArgs,
     Share,
@@ -110,8 +111,8 @@ class Args(RunArgs):
     """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     num_envs: Annotated[int, Range(1, 2**16)] = 32
     """copies of the environment that step together"""
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all; images go to [0, 1]"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -582,6 +583,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     option = torch.zeros(args.num_envs, dtype=torch.int64, device=run.device)
     starting, use = np.ones(args.num_envs, bool), OptionUse(args.num_envs, args.num_options)
     no_parameters = np.empty((args.num_envs, 0), np.float32)
+    fence = RewardFence()
 
     while run.running():
         warming_up = run.global_step < args.learning_starts
@@ -595,8 +597,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         must_pick = torch.as_tensor(starting | warming_up, device=run.device)
         choice, option, new = explore(observation, option, must_pick, torch.tensor(epsilon, device=run.device))
         step = run.step(run.envs.random_actions()[0] if warming_up else choice.cpu().numpy(), no_parameters)
-        if args.reward_min is not None or args.reward_max is not None:
-            step = step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max))
+        step = step._replace(reward=fence(np.clip(step.reward, args.reward_min, args.reward_max)))
         starting, taken = step.terminated | step.truncated, option.cpu().numpy()
         learner.replay.add(step, extra=taken[:, None])
         run.log(use.add(taken, new.cpu().numpy()))

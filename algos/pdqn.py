@@ -60,6 +60,7 @@ __all__ = ["Args", "load_policy", "train"]
 
 # The defaults of Args are the general preset. The others list what they change, for every env id ("*") or for one.
 # fmt: off
+FORMERLY = {"fade_penalties": False}  # for runs that are older than a setting
 PAPER = {  # cycraig/MP-DQN's settings for Platform
     "total_timesteps": 200_000, "num_envs": 1, "observation_scaling": "bounds", "scale_rewards": False,
     "hidden_size": 128, "hidden_layers": 1, "learning_rate": 1e-3, "actor_learning_rate": 1e-4, "anneal_lr": False,
@@ -75,7 +76,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "gamma": 0.95, "learning_starts": 5000, "exploration_noise": 0.4, "eval_episodes": 1000,
             "eval_frequency": 6000, "validation_episodes": 500, "stop_return": 0.998,
         },
-        "Goal-v0": {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
+        "Goal-v0": {  # a lost ball is penalised, and reward_min keeps the agent from learning to lose it cheaply
             "total_timesteps": 800_000, "num_envs": 256, "train_frequency": 64, "reward_min": 0.0, "tau": 0.3,
             "actor_learning_rate": 1e-3, "learning_starts": 20_000,
             "exploration_noise_start": 0.5, "exploration_noise": 0.1, "noise_decay_share": 0.25,
@@ -84,7 +85,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "general": {},
     "paper": {  # the budgets are those of Li et al., arXiv 2109.05490
-        "*": PAPER,
+        "*": PAPER | FORMERLY,
         "Platform-v0": {"starting_policy": True, "random_parameters": False},
         "Goal-v0": {
             "total_timesteps": 300_000, "starting_policy": True, "random_parameters": False, "reward_factor": 1 / 50,
@@ -118,16 +119,19 @@ class Args(RunArgs):
 
     algorithm = "pdqn"
     presets = PRESETS
+    formerly = FORMERLY
 
     multi_pass: bool = True
     """value each choice with only its own parameters, as MP-DQN does; P-DQN makes one pass with them all"""
     starting_policy: bool = False
     """add the published hand-made policy for Platform-v0 or Goal-v0 to the actor's output"""
 
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all"""
     scale_rewards: bool = True
     """scale training rewards so that values are near 1 in size"""
+    fade_penalties: bool = True
+    """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
     reward_factor: Positive = 1.0
     """multiply training rewards by this, after any clipping and scaling"""
     reward_min: Finite | None = None
@@ -219,7 +223,7 @@ def check_settings(args: Args, task: Task) -> None:
                 f"Valuing {choices:,} choices in {states:,} states takes {numbers:,} numbers a layer, and the limit is "
                 f"{MAX_NUMBERS:,}. Lower {flag}{others}, or use algos/ppo.py, which suits many choices."
             )
-    if args.starting_policy and args.env_id.removeprefix("wrappers:") not in STARTING_POLICIES:
+    if args.starting_policy and args.env_id.rpartition(":")[2] not in STARTING_POLICIES:
         raise UsageError(
             f"Starting policies were published for {' and '.join(STARTING_POLICIES)}, but not for {args.env_id}. "
             "Leave out --starting-policy."
@@ -276,7 +280,7 @@ def starting_policy(task: Task, env_id: str) -> nn.Linear:
     """The hand-made policy as a layer that never learns."""
     layer = nn.Linear(task.observation_size, task.actions.slots.size).requires_grad_(False)
     weight, bias = layer.weight.zero_(), layer.bias.zero_()
-    for (choice, parameter), (constant, weights) in STARTING_POLICIES[env_id.removeprefix("wrappers:")].items():
+    for (choice, parameter), (constant, weights) in STARTING_POLICIES[env_id.rpartition(":")[2]].items():
         output = choice * task.actions.num_parameters + parameter
         bias[output], weight[output, list(weights)] = constant, torch.tensor(list(weights.values()))
     return layer
@@ -395,7 +399,9 @@ class Learner(nn.Module):
         self.args, self.agent = args, agent
         self.actor_target = copy.deepcopy(agent.actor).requires_grad_(False)
         self.critic_target = copy.deepcopy(agent.critic).requires_grad_(False)
-        self.scale_reward = RewardScaler(args.gamma, args.scale_rewards, times=args.reward_factor)
+        self.scale_reward = RewardScaler(
+            args.gamma, args.scale_rewards, times=args.reward_factor, may_centre=not args.discount_by_duration
+        )
         self.to(device)
         extra_size = 0 if args.multi_pass else agent.actor.used.numel()
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device, extra_size)
@@ -416,10 +422,11 @@ class Learner(nn.Module):
     def target(self, sequence: list[Batch]) -> Tensor:
         """n rewards, then the target critic's best value among the target actor's proposals at the state after them."""
         args, agent = self.args, self.agent
+        sequence = [step._replace(reward=self.scale_reward(step.reward, step.terminated)) for step in sequence]
         reward, discount, observation = n_step_return(sequence, args.gamma, args.discount_by_duration)
         state = agent.scale(observation)
         values = self.critic_target(state, self.actor_target(state).clamp_(-1, 1))
-        return self.scale_reward(reward) + discount * only_allowed(values, agent.task.allowed(observation)).amax(dim=1)
+        return reward + discount * only_allowed(values, agent.task.allowed(observation)).amax(dim=1)
 
     def step(self, optimiser: torch.optim.Optimizer) -> None:
         if self.args.max_grad_norm:
@@ -486,6 +493,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     while run.running():
         progress = run.global_step / args.total_timesteps
         noise, random_share = exploration(args, run.episodes, progress)
+        learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
         rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
         set_learning_rate(learner.actor_optimiser, rate * (args.actor_learning_rate or args.learning_rate))
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
@@ -524,6 +532,7 @@ def train(args: Args) -> dict[str, Any]:
         )
         run.notes["starting_policy"] = args.starting_policy  # scores with and without it do not compare
         learn(run, learner, args)
+        run.note(*learner.scale_reward.summary())
         summary = run.finish(agent.act)
         method, start = "MP-DQN" if args.multi_pass else "P-DQN", "on" if args.starting_policy else "off"
         print(f"That is {method}, with the hand-made starting policy {start}.")

@@ -36,6 +36,7 @@ from wrappers.training import (
     Positive,
     PositiveCount,
     Range,
+    RewardScaler,
     Run,
     RunArgs,
     Scaler,
@@ -54,10 +55,15 @@ __all__ = ["Args", "load_policy", "train"]
 
 # The defaults of Args are the general preset. The others list what they change, for the env ids that match each key.
 # fmt: off
-PAPER_CLASSIC = {  # CleanRL's ppo.py
+FORMERLY = {  # for runs that are older than these settings; the papers have none of them either
+    "scale_by_return": True, "fade_penalties": False, "mixture_tilt": False, "target_entropy": 0.0, "greedy_share": 0.0,
+}
+PLAIN = FORMERLY | {"mixture_components": 1, "parameter_ent_coef": None, "log_frequency": 1000}
+PAPER_CLASSIC = PLAIN | {  # CleanRL's ppo.py
     "total_timesteps": 500_000, "num_envs": 4, "num_steps": 128, "num_minibatches": 4, "update_epochs": 4,
     "observation_scaling": "none", "scale_rewards": False, "activation": "tanh", "initial_log_std": 0.0,
     "learning_rate": 2.5e-4, "gae_lambda": 0.95, "clip_vloss": True, "ent_coef": 0.01, "anneal_entropy": False,
+    "eval_frequency": 10_000,
 }
 PAPER_CONTINUOUS = {  # CleanRL's ppo_continuous_action.py
     "total_timesteps": 1_000_000, "num_envs": 1, "num_steps": 2048, "num_minibatches": 32, "update_epochs": 10,
@@ -82,41 +88,28 @@ CONTINUOUS_TASKS = (
     "Ant", "HalfCheetah", "Hopper", "Humanoid", "HumanoidStandup", "InvertedDoublePendulum", "InvertedPendulum",
     "Pusher", "Reacher", "Swimmer", "Walker2d", "Pendulum", "MountainCarContinuous",
 )
-HYBRID = {  # the benchmark tasks step in compiled batches, so many copies cost little
-    "num_envs": 512, "num_steps": 8, "num_minibatches": 4, "update_epochs": 4,
-    "activation": "relu", "learning_rate": 3e-3, "parameter_ent_coef": 0.0,
-    "log_frequency": 2**14, "eval_frequency": 2**17, "validation_episodes": 500, "eval_episodes": 1000,
+QUICK = PLAIN | {  # for small tasks, which these presets solve in seconds
+    "total_timesteps": 100_000, "num_envs": 16, "num_steps": 32, "num_minibatches": 2, "update_epochs": 8,
+    "observation_scaling": "standardise", "learning_rate": 2e-3, "gae_lambda": 0.9,
 }
-GOAL = HYBRID | {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
-    "total_timesteps": 1_500_000, "reward_min": 0.0, "num_envs": 1024, "hidden_size": 128, "learning_rate": 2e-3,
-    "num_minibatches": 8, "update_epochs": 2, "gamma": 0.999, "gae_lambda": 0.8, "norm_adv": False,
-    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.03, "parameter_ent_coef": 0.08,
-}
-CLASSIC = {
+CLASSIC = QUICK | {
     "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
-        "Platform-v0": HYBRID | {
+        "Platform-v0": QUICK | {
             "total_timesteps": 1_000_000, "num_envs": 192, "num_steps": 4, "num_minibatches": 2, "update_epochs": 3,
-            "observation_scaling": "bounds", "scale_rewards": False, "hidden_size": 48, "initial_log_std": -0.8,
-            "learning_rate": 9.5e-3, "max_grad_norm": 0.13, "gamma": 0.975, "gae_lambda": 0.92, "norm_adv": False,
-            "clip_coef": 0.27, "vf_coef": 0.3, "ent_coef": 0.028, "parameter_ent_coef": 0.001,
+            "observation_scaling": "bounds", "scale_rewards": False, "hidden_size": 48, "activation": "relu",
+            "initial_log_std": -0.8, "learning_rate": 9.5e-3, "max_grad_norm": 0.13, "gamma": 0.975, "gae_lambda": 0.92,
+            "norm_adv": False, "clip_coef": 0.27, "vf_coef": 0.3, "ent_coef": 0.028, "parameter_ent_coef": 0.001,
             "log_frequency": 4096, "eval_frequency": 8192, "validation_episodes": 1000, "stop_return": 0.9995,
+            "eval_episodes": 1000,
         },
-        "Goal-v0": GOAL | {"total_timesteps": 2_000_000, "mixture_components": 32},
-        "HardGoal-v0": GOAL,
-        "CatchPoint-v0": HYBRID | {
-            "total_timesteps": 2_000_000, "num_minibatches": 8, "update_epochs": 2,
-            "mixture_components": 8, "initial_log_std": 0.0, "parameter_ent_coef": 0.01,
-        },
-        "HardMove-v0": HYBRID | {"total_timesteps": 1_000_000, "gamma": 0.95, "ent_coef": 0.03},
-        'HardMove-v0 {"n_actuators": 10}': {"total_timesteps": 1_200_000, "num_minibatches": 8, "update_epochs": 2},
-        "CartPole-v1": {
+        "CartPole-v1": QUICK | {
             "num_envs": 32, "num_steps": 16, "num_minibatches": 1, "learning_rate": 5e-3, "clip_coef": 0.3,
             "ent_coef": 0.0, "eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0,
         },
-        "InvertedPendulum-v5": {
+        "InvertedPendulum-v5": QUICK | {
             "eval_frequency": 10_240, "validation_episodes": 8, "stop_return": 1000.0, "eval_episodes": 20,
         },
         "Acrobot-v1": CLASSIC | {
@@ -149,14 +142,24 @@ class Args(RunArgs):
 
     algorithm = "ppo"
     presets = PRESETS
+    formerly = FORMERLY
     takes_images = True
     takes_many_choices = True
     can_sample_actions = True
 
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all; images go to [0, 1]"""
+    total_timesteps: PositiveCount = 1_000_000
+    """env steps summed over all copies"""
+    num_envs: Annotated[int, Range(1, 2**16)] = 32
+    """copies of the environment that step together"""
+
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all; images go to [0, 1]"""
     scale_rewards: bool = True
-    """divide training rewards by the running deviation of the discounted return, and limit them to ±10"""
+    """scale training rewards so that values are near 1 in size"""
+    scale_by_return: bool = False
+    """do that as CleanRL does: divide by the running deviation of the discounted return, and limit to ±10"""
+    fade_penalties: bool = True
+    """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -168,18 +171,20 @@ class Args(RunArgs):
     """what follows those two layers; an image torso always has ReLU"""
     initial_log_std: Annotated[float, Range(-10, 2)] = -0.5
     """log deviation of the parameters at the start, as a share of each one's half-range"""
-    mixture_components: Annotated[int, Range(1, 64)] = 1
-    """Gaussians in each parameter's distribution; if several, each keeps to its own part of the range"""
+    mixture_components: Annotated[int, Range(1, 64)] | None = None
+    """Gaussians side by side in each parameter's distribution; None for 8 if choices come with up to 16, else 1"""
+    mixture_tilt: bool = True
+    """add a parabola over the range to their logits, so that what one Gaussian learns reaches its neighbours"""
     squash_mean: bool = False
     """keep a single Gaussian's mean within the bounds, with a tanh"""
 
-    num_steps: PositiveCount = 32
-    """steps of each copy of the environment in a rollout"""
-    num_minibatches: PositiveCount = 2
+    num_steps: PositiveCount = 64
+    """steps of each copy in a rollout; by default, enough for a 200th of the run, from 256 to 2048 steps in all"""
+    num_minibatches: PositiveCount = 4
     """minibatches that a rollout is cut into; each is one update"""
-    update_epochs: PositiveCount = 8
+    update_epochs: PositiveCount = 4
     """passes over each rollout"""
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 6e-3
     """Adam's rate"""
     anneal_lr: bool = True
     """lower the learning rate linearly to 0 over the run"""
@@ -192,7 +197,7 @@ class Args(RunArgs):
     """discount for each env step"""
     discount_by_duration: bool = False
     """discount a step by gamma ** info["steps"] instead"""
-    gae_lambda: Share = 0.9
+    gae_lambda: Share = 0.8
     """0 takes advantages from the critic after one step, and 1 from all the rewards in the rollout"""
     norm_adv: bool = True
     """standardise the advantages within each minibatch"""
@@ -206,10 +211,22 @@ class Args(RunArgs):
     """weight of the value loss"""
     ent_coef: NonNegative = 0.01
     """weight of the entropy bonus"""
-    parameter_ent_coef: NonNegative | None = None
+    parameter_ent_coef: NonNegative | None = 0.04
     """another weight for the parameters' entropy; None for --ent-coef"""
     anneal_entropy: bool = True
     """lower both weights linearly to 0 over the run"""
+    target_entropy: Share = 0.7
+    """raise --ent-coef while the choices have less than this share of their most entropy; it falls to 0 at 70%"""
+    greedy_share: Share = 0.25
+    """share of the copies that make the likeliest choices in the run's second half, as the final policy will"""
+
+    def derived(self) -> dict[str, Any]:
+        rollout_size = min(max(self.total_timesteps // 200, 256), 2048)
+        return {
+            "num_steps": max(rollout_size // self.num_envs, 4),
+            "log_frequency": max(self.total_timesteps // 200, 1000),
+            "eval_frequency": max(self.total_timesteps // 10, 10_000),
+        }
 
 
 def check_settings(args: Args, task: Task) -> None:
@@ -316,9 +333,16 @@ class ChoiceHead(nn.Module):
         self.layer = initialised(nn.Linear(width, sum(task.actions.choice_sizes)), gain=0.01)
         self.categoricals = MultiCategorical(task.actions.choice_sizes, joint_mask=task.masked and task.joint)
 
-    def choose(self, features: Tensor, allowed: Tensor | None, sample: bool) -> Tensor:
-        """Choices [B, C]: drawn, or else the likeliest."""
-        return (self.categoricals.sample if sample else self.categoricals.mode)(self.layer(features), allowed)
+    def choose(self, features: Tensor, allowed: Tensor | None, sample: bool, sharpness: Tensor | None = None) -> Tensor:
+        """Choices [B, C]: drawn, or else the likeliest. `sharpness` [B, 1] multiplies the logits."""
+        logits = self.layer(features) if sharpness is None else self.layer(features) * sharpness
+        return (self.categoricals.sample if sample else self.categoricals.mode)(logits, allowed)
+
+    def randomness(self, features: Tensor, allowed: Tensor | None) -> Tensor:
+        """The entropy of the choices, as a share of the most that the masks leave possible."""
+        logits = self.layer(features)
+        own, uniform = (self.categoricals.log_probs(each, allowed) for each in (logits, 0 * logits))
+        return (own.exp() * own).sum() / (uniform.exp() * uniform).sum()
 
     def score(self, features: Tensor, allowed: Tensor | None, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of each choice [B, C], and the mean entropy of them all."""
@@ -386,14 +410,14 @@ class ParameterHead(nn.Module):
 
     def __init__(self, task: Task, width: int, args: Args) -> None:
         super().__init__()
-        self.args, self.joint, self.slots, count = (
-            args,
-            task.joint,
-            ParameterSlots(task.actions),
-            args.mixture_components,
-        )
-        self.centres = constant((2 * np.arange(count) + 1) / count - 1, torch.float32)
-        outputs = 1 if count == 1 else 2 * count  # a mean for each Gaussian, and in a mixture a logit
+        self.args, self.joint, self.slots = args, task.joint, ParameterSlots(task.actions)
+        is_small_hybrid = task.actions.choice_sizes and task.actions.num_parameters <= 16
+        self.count = count = args.mixture_components or (8 if is_small_hybrid else 1)
+        centres = (2 * np.arange(count) + 1) / count - 1
+        self.centres = constant(centres, torch.float32)
+        self.parabola = constant(2 * np.stack([centres, centres**2]), torch.float32)
+        # A mean for each Gaussian. A mixture adds a logit for each, and perhaps a slope and a curvature for them all.
+        outputs = 1 if count == 1 else 2 * count + 2 * args.mixture_tilt
         sizes = width, outputs, torch.full((count,), args.initial_log_std)
         self.owned = OwnedParameters(self.slots, *sizes) if self.slots.num_owned else None
         self.shared = SharedParameters(task, *sizes) if len(task.actions.shared_slots) else None
@@ -402,10 +426,12 @@ class ParameterHead(nn.Module):
         """Means, log deviations and in a mixture log weights, [B, P, M], given the choices [B, C]."""
         parts = [part(features, choices) for part in (self.owned, self.shared) if part]
         outputs, log_std = parts[0] if len(parts) == 1 else (torch.cat(pair, 1) for pair in zip(*parts, strict=True))
-        if (count := self.args.mixture_components) == 1:
+        if (count := self.count) == 1:
             return outputs.tanh() if self.args.squash_mean else outputs, log_std, None
         # Each keeps to its own part of the range. Left free, they would collect the entropy bonus by crowding together.
-        offset, logits = outputs.chunk(2, dim=2)
+        offset, logits, tilt = outputs.tensor_split([count, 2 * count], dim=2)
+        if self.args.mixture_tilt:
+            logits = logits + tilt @ self.parabola
         mean = torch.add(self.centres, offset.tanh(), alpha=1.5 / count)
         return mean, F.logsigmoid(log_std) - math.log(count), logits.log_softmax(dim=2)
 
@@ -461,12 +487,11 @@ class Agent(nn.Module):
     def value(self, state: Tensor) -> Tensor:
         return self.value_head(self.torso(state)[1]).squeeze(1)
 
-    def choose(self, state: Tensor, sample: bool) -> tuple[Tensor, Tensor]:
+    def choose(self, state: Tensor, sample: bool, sharpness: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Choices [B, C] and their parameters [B, P]."""
         features, none = self.torso.actor(state), torch.empty(len(state), 0, device=state.device)
-        choices = (
-            self.choice_head.choose(features, self.task.allowed(state), sample) if self.choice_head else none.long()
-        )
+        allowed = self.task.allowed(state)
+        choices = self.choice_head.choose(features, allowed, sample, sharpness) if self.choice_head else none.long()
         return choices, self.parameter_head.choose(features, choices, sample) if self.parameter_head else none
 
     def score(self, state: Tensor, choices: Tensor, parameters: Tensor) -> tuple[Tensor, tuple[Tensor, ...], Tensor]:
@@ -485,11 +510,10 @@ class Agent(nn.Module):
         return self.choose(self.state(observation), sample)
 
     @torch.inference_mode()
-    def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def explore(self, observation: Tensor, sharpness: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Drawn choices and parameters, and the states behind them. Updates need those, as the scaling moves on."""
-        self.scale.observe(observation)
         state = self.state(observation)
-        return *self.choose(state, sample=True), state
+        return *self.choose(state, sample=True, sharpness=sharpness), state
 
 
 # Losses and targets. T is the length of a rollout, and N the number of copies of the environment.
@@ -562,11 +586,14 @@ class Learner(nn.Module):
         self.args, self.agent = args, agent
         rollout_size = args.num_envs * min(args.num_steps, math.ceil(args.total_timesteps / args.num_envs))
         self.minibatch_size = max(rollout_size // args.num_minibatches, 1)
+        by_value = args.scale_rewards and not args.scale_by_return
+        self.scale_reward = RewardScaler(args.gamma, by_value, may_centre=not args.discount_by_duration)
         self.scale_return = Scaler(1)
         self.running_return = constant([0] * args.num_envs, torch.float32)  # a resumed run starts new episodes
         for_parameters = args.ent_coef if args.parameter_ent_coef is None else args.parameter_ent_coef
         weights = [args.ent_coef] * bool(agent.choice_head) + [for_parameters] * bool(agent.parameter_head)
         self.full_entropy_weights, self.entropy_weights = (constant(weights, torch.float32) for _ in range(2))
+        self.entropy_boost = constant(1.0, torch.float32)
         self.to(device)
         self.weights = list(agent.parameters())
         self.optimiser = adam(self.weights, args.learning_rate)
@@ -577,7 +604,17 @@ class Learner(nn.Module):
         learning_rate = self.args.learning_rate * (remaining if self.args.anneal_lr else 1)
         set_learning_rate(self.optimiser, learning_rate)
         self.entropy_weights.copy_(self.full_entropy_weights * (remaining if self.args.anneal_entropy else 1))
+        self.entropy_weights[0] *= self.entropy_boost
+        self.scale_reward.soften(self.args.fade_penalties * np.interp(1 - remaining, [0.3, 0.6], [1, 0]))
         return learning_rate
+
+    @torch.no_grad()
+    def follow_target_entropy(self, state: Tensor, progress: float) -> None:
+        """Keep choices random for long, or they would settle before their parameters have been learned."""
+        if head := self.agent.choice_head:
+            randomness = head.randomness(self.agent.torso.actor(state), self.agent.task.allowed(state))
+            too_sure = randomness < self.args.target_entropy * max(1 - progress / 0.7, 0)
+            self.entropy_boost.mul_(torch.where(too_sure, 1.1, 1 / 1.1)).clamp_(1, 1000)
 
     def scaled_rewards(self, reward: Tensor, ended: Tensor, discount: Tensor) -> Tensor:
         """Rewards [T, N] in units of the deviation of their discounted sum since each episode began."""
@@ -609,11 +646,12 @@ class Learner(nn.Module):
         next_value[torch.as_tensor(cut, device=state.device)] = torch.cat([agent.value(part) for part in chunks])
 
         terminated, truncated = stacked("terminated", torch.bool), stacked("truncated", torch.bool)
-        reward = stacked("reward")
+        reward, lost = stacked("reward"), stacked("lost")
         if args.reward_min is not None or args.reward_max is not None:
             reward = reward.clamp(args.reward_min, args.reward_max)
-        discount = args.gamma ** (stacked("duration") if args.discount_by_duration else 1 - stacked("lost"))
-        if args.scale_rewards:
+        reward = self.scale_reward(reward, terminated) * (1 - lost)
+        discount = args.gamma ** (stacked("duration") if args.discount_by_duration else 1 - lost)
+        if args.scale_rewards and args.scale_by_return:
             reward = self.scaled_rewards(reward, terminated | truncated, discount)
         advantage = generalised_advantages(reward, value, next_value, terminated, truncated, discount, args.gae_lambda)
         return Samples(*taken, torch.cat(log_probs), value.flatten(), advantage.flatten())
@@ -671,20 +709,31 @@ def run_epochs(run: Run, update: Callable[..., Any], samples: Samples, minibatch
 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """Collect a rollout, learn from it, and throw it away."""
-    explore, update = graphed(learner.agent.explore, run.device), graphed(learner.update, run.device)
+    agent = learner.agent
+    explore, update = graphed(agent.explore, run.device), graphed(learner.update, run.device)
+    # Drawn choices get out of states in which the likeliest ones would circle for ever, and so never learn to avoid
+    # them. Greedy copies do meet those states.
+    sharpness = torch.ones(args.num_envs, 1, device=run.device)
+    greedy_copies = 0 if args.sample_actions else int(args.greedy_share * args.num_envs)
     steps, states = [], []
     while run.running():
-        choice, parameters, state = explore(torch.as_tensor(run.envs.observation, device=run.device))
-        steps.append(run.step(choice.cpu().numpy(), parameters.cpu().numpy()))
+        agent.scale.observe(run.envs.observation)
+        choice, parameters, state = explore(torch.as_tensor(run.envs.observation, device=run.device), sharpness)
+        step = run.step(choice.cpu().numpy(), parameters.cpu().numpy())
+        learner.scale_reward.observe(step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max)))
+        steps.append(step)
         states.append(state)
 
         if len(steps) == args.num_steps or run.global_step >= args.total_timesteps:
-            began = run.global_step - len(steps) * args.num_envs
-            run.log({"charts/learning_rate": learner.anneal(1 - began / args.total_timesteps)})
+            progress = (run.global_step - len(steps) * args.num_envs) / args.total_timesteps
+            if args.target_entropy:
+                learner.follow_target_entropy(torch.cat(states[::8]), progress)
+            run.log({"charts/learning_rate": learner.anneal(1 - progress)})
             run_epochs(run, update, learner.samples(steps, states), learner.minibatch_size, args)
+            sharpness[:greedy_copies] = 1e4 if progress >= 0.5 else 1
             steps, states = [], []
 
-        run.validate(partial(learner.agent.act, sample=args.sample_actions))
+        run.validate(partial(agent.act, sample=args.sample_actions))
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -693,8 +742,14 @@ def train(args: Args) -> dict[str, Any]:
         check_settings(args, run.task)
         agent = Agent(run.task, args)
         learner = Learner(agent, args, run.device)
-        run.start(agent=agent, scale_return=learner.scale_return, optimiser=learner.optimiser)
+        run.note("rollout", args.num_envs * args.num_steps, f"{args.num_steps} steps of each copy")
+        if agent.parameter_head and not args.mixture_components:
+            run.note("gaussians", agent.parameter_head.count, "for each parameter, from the action space")
+        scalers = {"scale_reward": learner.scale_reward, "scale_return": learner.scale_return}
+        run.start(agent=agent, optimiser=learner.optimiser, **scalers)
         learn(run, learner, args)
+        if args.scale_rewards and not args.scale_by_return:
+            run.note(*learner.scale_reward.summary())
         return run.finish(partial(agent.act, sample=args.sample_actions))
 
 

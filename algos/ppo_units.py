@@ -34,6 +34,7 @@ from wrappers.training import (
     Positive,
     PositiveCount,
     Range,
+    RewardFence,
     Run,
     RunArgs,
     Scaler,
@@ -140,7 +141,7 @@ class Features(nn.Module):
         super().__init__()
         self.positive = nn.Buffer(torch.tensor(np.flatnonzero(low >= 0)))
         self.size = len(low) + len(self.positive)
-        self.scale = Scaler(self.size)
+        self.scale = Scaler(self.size, robust=True)
 
     def forward(self, readings: Tensor, observe: bool) -> Tensor:
         x = torch.cat([readings, readings[..., self.positive].clamp(min=1e-20).log()], dim=-1)
@@ -249,9 +250,9 @@ class Agent(nn.Module):
         return self.units.canonical(choices, parameters.tanh())
 
     @torch.no_grad()
-    def explore(self, observation: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, ...]]:
-        """A drawn action for the task, and the first four fields of `Samples`."""
-        state = self.state(observation, observe=True)
+    def explore(self, own: Tensor, common: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, ...]]:
+        """For a `State`: a drawn action for the task, and the first four fields of `Samples`."""
+        state = State(own, common)
         choices, parameters = self.choose(state, sample=True)
         return self.units.canonical(choices, parameters.tanh()), (*state, choices, parameters)
 
@@ -384,10 +385,12 @@ def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """Collect a rollout, learn from it, and throw it away."""
     explore, update = graphed(learner.agent.explore, run.device), graphed(learner.update, run.device)
-    steps, taken = [], []
+    steps, taken, fence = [], [], RewardFence()
     while run.running():
-        (choices, parameters), fields = explore(torch.as_tensor(run.envs.observation, device=run.device))
-        steps.append(run.step(choices.cpu().numpy(), parameters.cpu().numpy()))
+        state = learner.agent.state(torch.as_tensor(run.envs.observation, device=run.device), observe=True)
+        (choices, parameters), fields = explore(*state)
+        step = run.step(choices.cpu().numpy(), parameters.cpu().numpy())
+        steps.append(step._replace(reward=fence(step.reward) * ~step.lost))
         taken.append(fields)
 
         if len(steps) == args.num_steps or run.global_step >= args.total_timesteps:

@@ -37,6 +37,7 @@ from wrappers.training import (
     Positive,
     PositiveCount,
     Range,
+    RewardFence,
     Run,
     RunArgs,
     Share,
@@ -83,8 +84,8 @@ class Args(RunArgs):
     """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
     total_timesteps: PositiveCount = 500_000
     """env steps summed over all copies"""
-    observation_scaling: ObservationScaling = "standardise"
-    """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
+    observation_scaling: ObservationScaling = "robust"
+    """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all"""
     reward_min: Finite | None = None
     """clip training rewards from below; evaluation uses the true ones"""
     reward_max: Finite | None = None
@@ -220,7 +221,6 @@ class Agent(nn.Module):
     @torch.no_grad()
     def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Drawn choices and parameters, and the states behind them. Updates need those, as the scaling moves on."""
-        self.scale.observe(observation)
         state = self.state(observation)
         return *self.choose(state, sample=True), state
 
@@ -268,14 +268,14 @@ class Episodes:
     """Follows each copy of the environment, and queues its episodes as they finish."""
 
     def __init__(self, args: Args) -> None:
-        self.args = args
+        self.args, self.fence = args, RewardFence()
         self.playing: list[list[np.ndarray]] = [[] for _ in range(args.num_envs)]
         self.finished: list[Episode] = []
 
     def add(self, state: np.ndarray, step: Step, interrupted: np.ndarray | None = None) -> None:
         """Episodes that the run `interrupted` [N] have no return, and are dropped."""
         args = self.args
-        reward = np.clip(step.reward, args.reward_min, args.reward_max)
+        reward = self.fence(np.clip(step.reward, args.reward_min, args.reward_max))
         discount = args.gamma ** (step.duration if args.discount_by_duration else np.ones_like(reward))
         columns = state, step.choice, step.parameters, reward[:, None], discount[:, None]
         for steps, row in zip(self.playing, np.concatenate(columns, axis=1, dtype=np.float32), strict=True):
@@ -356,6 +356,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     accumulate, step = graphed(learner.accumulate, run.device), graphed(learner.step, run.device)
     while run.running():
         progress = run.global_step / args.total_timesteps
+        learner.agent.scale.observe(run.envs.observation)
         outputs = explore(torch.as_tensor(run.envs.observation, device=run.device))
         choice, parameters, state = (output.cpu().numpy() for output in outputs)
         episodes.add(state, run.step(choice, parameters), run.envs.interrupted)

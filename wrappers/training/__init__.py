@@ -29,7 +29,8 @@ from wrappers.training.settings.ranges import (
     Width,
 )
 from wrappers.training.task.environments import Step
-from wrappers.training.task.scaling import ObservationScaler, ObservationScaling, RewardScaler, Scaler
+from wrappers.training.task.rewards import RewardFence, RewardScaler
+from wrappers.training.task.scaling import ObservationScaler, ObservationScaling, Scaler
 from wrappers.training.task.slots import ParameterSlots
 from wrappers.training.task.task import Task
 from wrappers.training.task.units import Units, with_other_units
@@ -51,6 +52,7 @@ __all__ = [
     "Priorities",
     "Range",
     "Replay",
+    "RewardFence",
     "RewardScaler",
     "Run",
     "RunArgs",

@@ -74,7 +74,7 @@ class Checkpoints:
     def restore(self, checkpoint: dict[str, Any]) -> None:
         for name, part in self._parts.items():
             try:
-                restore(part, upgraded(checkpoint["parts"][name], part, self._task))
+                restore(part, upgraded(checkpoint["parts"].get(name, {}), part, self._task))
             except (KeyError, RuntimeError, ValueError) as error:
                 raise UsageError(
                     f"The {name} saved in {self._folder} does not fit this script ({error!s:.300}). "
@@ -138,8 +138,9 @@ def load_run(run_dir: str | Path, args_class: type[_Args]) -> tuple[_Args, Task,
     """A saved run's settings, its task, and the state of each part that the script gave to `Run.start`."""
     checkpoint = read_checkpoint(Path(run_dir).expanduser(), args_class.algorithm)
     saved, fields = checkpoint["settings"], [each for each in dataclasses.fields(args_class) if each.name != "resume"]
-    # A setting that is newer than the run takes its plain default, and not what today's preset gives it.
+    # A setting that is newer than the run takes its former value, and not what today's preset gives it.
     settings = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
+    saved = dict(args_class.formerly) | saved
     args = args_class(**settings | {field.name: saved[field.name] for field in fields if field.name in saved})
     task = Task.from_data(checkpoint["task"])
     task.recipe = Recipe(vars(args))

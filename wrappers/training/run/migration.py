@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from wrappers.training.task.scaling import ObservationScaler, RewardScaler
+from wrappers.training.task.rewards import RewardScaler
+from wrappers.training.task.scaling import ObservationScaler
 from wrappers.training.task.task import Task
 
 
@@ -29,12 +30,26 @@ def upgraded(state: dict[str, Any], part: Any, task: Task) -> dict[str, Any]:
 
     state = copy.copy(state)
     for name, module in part.named_modules():
-        if isinstance(module, RewardScaler) and "reward_totals" in state:
-            state[f"{name}.totals"], state[f"{name}.factor"] = state.pop("reward_totals"), state.pop("reward_scale")
+        prefix = f"{name}." if name else ""
+        if isinstance(module, RewardScaler) and f"{prefix}_extra_state" not in state:
+            state |= _former_reward_scale(state, copy.deepcopy(module)).state_dict(prefix=prefix)
         if isinstance(module, ObservationScaler) and module.mode == "none":  # some scripts then had no scaler
-            state |= module.state_dict(prefix=f"{name}." if name else "")
+            state |= module.state_dict(prefix=prefix)
     state |= {name: _unpadded(state[name], each, sizes) for name, each in part.named_parameters() if name in state}
     return state
+
+
+def _former_reward_scale(state: dict[str, Any], scaler: RewardScaler) -> RewardScaler:
+    """Take a script's own reward statistics out of `state`. The run goes on at their scale, and is never centred."""
+    if "reward_totals" in state:
+        (magnitude, non_zero, episodes), factor = state.pop("reward_totals").tolist(), state.pop("reward_scale")
+    elif size := float(state.pop("reward_size", 0)):  # MDQ's largest magnitude, weighted so that it stays
+        magnitude, non_zero, episodes, factor = 1e15 * size, 1e15, 1e15, 1 / size
+    else:
+        return scaler
+    scaler.seen |= {"magnitude": magnitude, "non_zero": non_zero, "episodes": episodes, "earliest_end": 0, "longest": 1}
+    scaler.factor.fill_(factor)
+    return scaler
 
 
 def _unpadded(saved: Any, wanted: torch.Tensor | None, sizes: tuple[int, ...]) -> Any:

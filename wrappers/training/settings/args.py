@@ -62,6 +62,7 @@ class RunArgs:
 
     algorithm: ClassVar[str]
     presets: ClassVar[Presets]
+    formerly: ClassVar[dict[str, Any]] = {}  # what runs did before a setting existed, where that is not its default
     takes_images: ClassVar[bool] = False  # whether the script reads `Task.images`, so that pixels can stay bytes
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_any_number_of_units: ClassVar[bool] = False  # whether its weights fit more or fewer of the same `Units`
@@ -166,7 +167,19 @@ class RunArgs:
             setattr(self, name, _plain(name, settings[name], hints[name]))
         if "env_kwargs" in given and isinstance(settings.get("env_kwargs"), dict) and self.env_kwargs is not None:
             self.env_kwargs = settings["env_kwargs"] | self.env_kwargs
+        if not (self.resume or self.evaluate) and _are_counts(self.total_timesteps, self.num_envs):
+            vars(self).update(
+                {name: value for name, value in self.derived().items() if name not in {*given, *settings}}
+            )
         self._as_built = dict(vars(self))
+
+    def derived(self) -> dict[str, Any]:
+        """Defaults that follow from `total_timesteps` and `num_envs`. A flag or a preset wins over them."""
+        return {}
+
+
+def _are_counts(*values: Any) -> bool:
+    return all(isinstance(value, int) and value > 0 for value in values)
 
 
 def check_shared_settings(args: RunArgs) -> None:

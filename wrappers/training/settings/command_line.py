@@ -33,13 +33,22 @@ def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _A
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for name in _READ_FIRST:
         first.add_argument(flag(name))
-    given = vars(first.parse_known_args(words)[0])
+    for name in "total_timesteps", "num_envs":  # for `RunArgs.derived`
+        first.add_argument(flag(name), type=_count_or_none)
+    given = {name: value for name, value in vars(first.parse_known_args(words)[0]).items() if value is not None}
     if given.get("env_kwargs", "None") != "None":  # `defaults` will have them, on top of the preset's or the saved ones
         words = [word for word in words if not word.startswith("--env-kwargs=")]
     defaults = args_class(**{name: value for name, value in given.items() if value != "None"})
     check_ranges(defaults)  # tyro would only warn of an edited config.json
     description = f"{inspect.getdoc(args_class)}\n\n{_SPELLINGS}"
     return tyro.cli(args_class, args=words, default=defaults, description=description, registry=_REGISTRY)
+
+
+def _count_or_none(word: str) -> int | None:
+    """Anything else is left for tyro to refuse."""
+    with contextlib.suppress(ValueError, OverflowError):
+        return int(float(word)) if float(word) >= 1 else None
+    return None
 
 
 @contextlib.contextmanager

@@ -46,7 +46,7 @@ def read_config(folder: Path, algorithm: str) -> dict[str, Any]:
 
 def saved_settings(args: "RunArgs") -> dict[str, Any]:
     """The settings of the run that `args` resumes or evaluates."""
-    config = read_config(Path(args.resume or args.evaluate or ""), args.algorithm)
+    config = dict(args.formerly) | read_config(Path(args.resume or args.evaluate or ""), args.algorithm)
     dropped = COMMANDS if args.resume else {*COMMANDS, "capture_video"}  # --evaluate writes only when asked to
     return {each.name: config[each.name] for each in dataclasses.fields(args) if each.name in config.keys() - dropped}
 

@@ -1,0 +1,148 @@
+"""Bringing rewards to a size that networks can learn from, whatever their unit, their offset and their wild values."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wrappers.training.task.environments import Step
+
+_RANK = 5  # a reward is usual once this many have gone as far
+_MARGIN = 30  # the fence stands this many times the usual range beyond it
+
+
+class RewardFence:
+    """Clips the first few rewards that lie far beyond all others. Those that keep coming belong to the task.
+
+    >>> fence = RewardFence()
+    >>> fence(np.array([0.0] * 5 + [1.0] * 5 + [-1e6]))[-2:]
+    array([  1., -30.])
+    """
+
+    def __init__(self) -> None:
+        self.extremes = np.empty(0)  # the lowest and the highest so far, in order
+        self.usual = self.limits = (-np.inf, np.inf)
+
+    def __call__(self, reward: np.ndarray) -> np.ndarray:
+        self.observe(reward)
+        return reward.clip(*self.limits)
+
+    @property
+    def ready(self) -> bool:
+        return len(self.extremes) == 2 * _RANK
+
+    def observe(self, reward: np.ndarray) -> None:
+        if self.ready and self.usual[0] <= reward.min() and reward.max() <= self.usual[1]:
+            return
+        ordered = np.sort(np.concatenate([self.extremes, reward]))
+        self.extremes = np.delete(ordered, slice(_RANK, -_RANK))
+        if self.ready:
+            low, high = self.usual = float(self.extremes[_RANK - 1]), float(self.extremes[_RANK])
+            margin = _MARGIN * (high - low or abs(high)) or np.inf  # beside nothing but zeros, no reward is wild
+            self.limits = low - margin, high + margin
+
+
+class RewardScaler(nn.Module):
+    """If `enabled`, fences rewards in and divides them by the size of a typical value. It multiplies them by `times`.
+
+    A value adds up an episode's rewards, but at least one and at most 1 / (1 − gamma). Where the agent cannot change
+    how many there are, a constant changes nothing: then, if `may_centre`, their mean is taken off, and the size is
+    that of a sum of their deviations. Elsewhere it is that of a sum of the non-zero rewards' magnitudes.
+    """
+
+    def __init__(self, gamma: float, enabled: bool = True, times: float = 1.0, may_centre: bool = True) -> None:
+        super().__init__()
+        self._gamma, self._enabled, self._times, self._may_centre = gamma, enabled, times, may_centre
+        # The statistics stay on the host. What `forward` reads is in tensors, so that a CUDA graph follows it.
+        self.low, self.high, self.factor, self.centre, self.softness, self.living_cost = (
+            nn.Buffer(torch.tensor(float(start))) for start in (-np.inf, np.inf, times, 0, 0, 0)
+        )
+        self._fence, self._ages = RewardFence(), np.zeros(1, int)
+        counts = "count", "mean", "squares", "magnitude", "non_zero", "episodes", "lived", "living", "prizes", "longest"
+        self.seen = dict.fromkeys(counts, 0.0) | {"earliest_end": np.inf}
+
+    def forward(self, reward: Tensor, terminated: Tensor | None = None) -> Tensor:
+        """Training rewards. Given where episodes `terminated`, they are also softened."""
+        reward = reward.clamp(self.low, self.high)
+        if terminated is not None:
+            penalty = torch.where(terminated.bool(), reward.clamp(max=0), self.living_cost)
+            reward = reward - self.softness * penalty
+        return self.factor * (reward - self.centre)
+
+    def undo(self, value: Tensor, gamma: float) -> Tensor:
+        """A value in the task's own units. With centred rewards, it is that of a task which goes on for ever."""
+        return value / self.factor + self.centre / max(1 - gamma, 1 / max(self.seen["longest"], 1))
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether an episode has terminated sooner than another has lasted."""
+        return self.seen["earliest_end"] < self.seen["longest"]
+
+    def soften(self, softness: float) -> None:
+        """Forgive this share of a penalty on a terminating step, and of the mean cost of the other steps.
+
+        Then giving up gains nothing. It does not apply where episodes never end early, nor where living costs
+        something and no reward has been positive, as there the penalties are all that there is to learn from.
+        """
+        applies = self.ends_early and (self.seen["prizes"] > 0 or self.seen["living"] >= 0)
+        self.softness.fill_(softness * applies)
+
+    def summary(self) -> tuple[str, str, str]:
+        """How rewards are treated and why, for `Run.note`."""
+        if self.centre != 0:
+            return "rewards", "centred and scaled", "no episode has ended early"
+        why = "episodes can end early" if self.ends_early else "no constant is taken off"
+        return "rewards", "scaled" if self._enabled else "not scaled", why
+
+    def observe(self, step: Step) -> None:
+        """Follow the rewards and episodes of one step of every copy."""
+        seen, ended, ages = self.seen, step.terminated | step.truncated, self._ages + np.ones(len(step.reward), int)
+        seen["longest"] = max(seen["longest"], ages.max())
+        seen["earliest_end"] = ages[step.terminated].astype(float).min(initial=seen["earliest_end"])
+        self._ages = ages * ~ended
+        real = ~step.lost
+        if real.any():
+            self._fence.observe(step.reward[real])
+        if real.any() and self._fence.ready:
+            seen["prizes"] += np.count_nonzero(step.reward > 0)
+            self._count(step.reward[real].astype(float).clip(*self._fence.usual), step.terminated[real], ended[real])
+            self._fit()
+
+    def _count(self, reward: np.ndarray, terminated: np.ndarray, ended: np.ndarray) -> None:
+        seen, before, living = self.seen, reward - self.seen["mean"], reward[~terminated]
+        seen["count"] += len(reward)
+        seen["mean"] += before.sum() / seen["count"]
+        seen["squares"] += before @ (reward - seen["mean"])  # Welford's update
+        seen["magnitude"] += np.abs(reward).sum()
+        seen["non_zero"] += np.count_nonzero(reward)
+        seen["episodes"] += np.count_nonzero(ended)
+        seen["lived"] += len(living)
+        seen["living"] += living.sum()
+
+    def _fit(self) -> None:
+        seen = self.seen
+        self.living_cost.fill_(min(seen["living"] / max(seen["lived"], 1), 0))
+        if not self._enabled:
+            return
+
+        def terms(count: float) -> float:
+            """How many of these rewards one value adds up."""
+            return count / min(max(seen["episodes"], 1, count * (1 - self._gamma)), count)
+
+        deviation = (max(seen["squares"], 0) / seen["count"]) ** 0.5
+        # A cost that never varies stays: it makes unvisited states, whose values are still 0, worth a visit.
+        centred = self._may_centre and not self.ends_early and deviation > 1e-7 * abs(seen["mean"])
+        if centred:
+            size = deviation * terms(seen["count"]) ** 0.5
+        else:
+            size = seen["magnitude"] / seen["non_zero"] * terms(seen["non_zero"]) if seen["non_zero"] else 1.0
+        self.centre.fill_(seen["mean"] * centred)
+        self.factor.fill_(self._times / size)
+        self.low.fill_(self._fence.limits[0])
+        self.high.fill_(self._fence.limits[1])
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor([*self.seen.values(), *self._fence.extremes], dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.seen, self._fence = dict(zip(self.seen, state.tolist(), strict=False)), RewardFence()
+        self._fence.observe(state[len(self.seen) :].numpy())
