@@ -3,6 +3,7 @@
 import hashlib
 import shlex
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,10 +15,11 @@ ROOT = Path(__file__).parent.parent
 HYBRID_TASKS = ("platform", "goal", "hard-goal", "catch-point", "move-4", "move-6", "move-8", "move-10")
 # A group is every script's suites for the tasks that match, and any suite that it names.
 GROUPS = {
+    "general": ("general-*",),
     "hybrid": (*HYBRID_TASKS, "goal-budget", "hard-goal-budget", "platform-race"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
     "units": ("fleet-*", "cells", "offloading-*"),
-    "ablations": ("*-without-*", "*-extras", "goal-budget", "goal-short", "hyar-platform"),
+    "ablations": ("*-without-*", "*-extras", "goal-budget", "hyar-platform"),
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
 TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead", "growth"), "gpu": ("gpu_speed",)}
@@ -54,19 +56,31 @@ class Suite:
         return work / f"{self.name}-{digest.hexdigest()[:8]}"
 
 
+def suites_in(file: Path) -> Iterator[Suite]:
+    tasks = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    program, resumable = tasks.pop("program", f"algos/{file.stem}.py"), tasks.pop("resumable", True)
+    uses = tuple(tasks.pop("uses", ()))
+    for task, entry in tasks.items():
+        whole, _, part = task.partition("-without-")
+        if part:  # an ablation adds its flags to those of its whole, and starts from the same seed
+            entry = tasks[whole] | entry | {"flags": f"{tasks[whole]['flags']} {entry['flags']}"}
+        first = entry.get("first_seed", 1)
+        command, seeds = program + " " + entry["flags"], range(first, first + entry["seeds"])
+        yield Suite(file.stem, task, command, seeds, resumable, uses, (*entry.get("versus_expert", ()),))
+
+
 def read_suites() -> dict[str, Suite]:
     suites = []
     for file in sorted((ROOT / "benchmark" / "suites").glob("*.toml")):
-        tasks = tomllib.loads(file.read_text(encoding="utf-8"))
-        program, resumable = tasks.pop("program", f"algos/{file.stem}.py"), tasks.pop("resumable", True)
-        uses = tuple(tasks.pop("uses", ()))
-        for task, entry in tasks.items():
-            whole, _, part = task.partition("-without-")
-            if part:  # an ablation adds its flags to those of its whole, and starts from the same seed
-                entry = tasks[whole] | entry | {"flags": f"{tasks[whole]['flags']} {entry['flags']}"}
-            first = entry.get("first_seed", 1)
-            command, seeds = f"{program} {entry['flags']}", range(first, first + entry["seeds"])
-            suites.append(Suite(file.stem, task, command, seeds, resumable, uses, (*entry.get("versus_expert", ()),)))
+        try:
+            suites += suites_in(file)
+        except (UnicodeError, tomllib.TOMLDecodeError) as error:
+            raise UsageError(f"Cannot read {file} ({error}). Correct it, and save it as UTF-8.") from None
+        except (KeyError, TypeError) as error:
+            raise UsageError(
+                f"{file} has a suite that lacks something ({error}). Each needs `flags` as text and `seeds` as a "
+                "number, and X-without-Y needs a suite X."
+            ) from None
     return {suite.name: suite for suite in suites}
 
 

@@ -52,8 +52,7 @@ class Job:
                 stdout=output,
                 stderr=output,
             )
-            _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+            usage = wait_for(process)
         if process.returncode:
             return self.failure(log.read_text(encoding="utf-8").strip()[-300:]) | {"status": process.returncode}
 
@@ -62,8 +61,7 @@ class Job:
             result["resumed"] = True
         else:
             result["command_seconds"] = round(time.perf_counter() - began, 2)
-            result["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 2)
-        result["peak_megabytes"] = round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+            result |= usage
         result["validation_seconds"] = round(sum(row.get("eval/seconds", 0) for row in evaluations(run)), 3)
         result["processor"] = torch.cpu.get_capabilities()["cpu_name"]
         if self.suite.versus_expert:
@@ -82,6 +80,17 @@ class Job:
             for name, value in config.items()
             if name not in ("seed", "run_dir", "resume", "cuda", "dataset")
         }
+
+
+def wait_for(process: subprocess.Popen) -> dict[str, float]:
+    """Its CPU time and peak memory, which Windows does not tell."""
+    if not hasattr(os, "wait4"):
+        process.wait()
+        return {}
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return {"cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2), "peak_megabytes": round(megabytes)}
 
 
 def versus_expert(run: Path, env_kwargs: str) -> float:

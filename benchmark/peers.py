@@ -6,22 +6,26 @@ Hybrid and continuous actions reach them as the flat Box of `wrappers.actions.Fl
 their compiled batches for them too. A run cannot be resumed or loaded.
 """
 
+import contextlib
+import io
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from wrappers import UsageError
 from wrappers.actions.flat import _Flat
 from wrappers.training import Finite, Run, RunArgs, command_line
+
+with contextlib.redirect_stderr(io.StringIO()):  # it loads any old Gym, which prints a notice
+    import stable_baselines3 as sb3
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.noise import NormalActionNoise
+    from stable_baselines3.common.utils import LinearSchedule
+    from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 # Classic control has RL Baselines3 Zoo's tuned settings. Nobody has published any for the hybrid tasks: there PPO
 # gets several copies and larger batches than its defaults, as our scripts do, and the same reward clipping.

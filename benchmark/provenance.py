@@ -11,6 +11,7 @@ from benchmark.catalogue import ROOT, Suite
 LEARNING = (
     "wrappers/nested/_multi_categorical.py",
     "wrappers/training/replay/replay.py",
+    "wrappers/training/task/rewards.py",
     "wrappers/training/task/scaling.py",
 )
 TASKS = {
@@ -25,11 +26,12 @@ TASKS = {
 
 
 def digest(file: Path) -> str:
-    """Comments, docstrings and layout do not count. Nor do a script's settings, which a result records by value."""
+    """Comments and layout do not count. Nor do a script's checks, loaders and settings, which a result has by value."""
     tree = ast.parse(file.read_bytes())
     names = [getattr(statement, "name", "") for statement in tree.body]
     if "Args" in names:
-        tree.body = tree.body[names.index("Args") + 1 :]
+        after = tree.body[names.index("Args") + 1 :]
+        tree.body = [each for each in after if not getattr(each, "name", "").startswith(("load_", "check_settings"))]
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body = node.body[1:]

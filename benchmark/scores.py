@@ -34,7 +34,7 @@ Results = Iterator[tuple[Job, dict[str, Any]]]
 @dataclass
 class Args:
     suites: tyro.conf.Positional[list[str]]
-    """hybrid, classic, units, ablations, speed, gpu, or SCRIPT-TASK from benchmark/suites; others print the list"""
+    """general, hybrid, classic, units, ablations, speed, gpu, or SCRIPT-TASK from benchmark/suites"""
     scripts: list[str] = field(default_factory=list)
     """only these scripts, such as hyar ppo sb3_ppo"""
     tasks: list[str] = field(default_factory=list)
@@ -71,7 +71,11 @@ def describe(job: Job, run: dict[str, Any]) -> str:
     if "error" in run:
         return f"{job.suite.name}, seed {job.seed}: FAILED with status {run.get('status')}: {run['error']}"
     success = "" if run["eval_success"] is None else f", success {run['eval_success']:.3f}"
-    cpu = f" ({run['cpu_seconds']:.0f} s of CPU time in all)" if "cpu_seconds" in run else " (resumed)"
+    cpu = (
+        f" ({run['cpu_seconds']:.0f} s of CPU time in all)"
+        if "cpu_seconds" in run
+        else " (resumed)" * ("resumed" in run)
+    )
     return (
         f"{job.suite.name}, seed {job.seed}: return {run['eval_return']:.4f}{success}, "
         f"after {run['global_step']:,} steps and {run['seconds']:.0f} s{cpu}"

@@ -16,6 +16,7 @@ from wrappers import UsageError
 
 MAPS = ("cologne1", "ingolstadt1")
 MIN_GREEN, MAX_GREEN, HOUR = 5, 40, 3600  # seconds
+SCORING_EPISODES = 5  # each has thousands of vehicles
 SIGHT, STANDING = 200.0, 0.1  # metres before the light, and metres a second
 
 Observation = dict[str, Any]

@@ -11,7 +11,6 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ import gymnasium as gym
 import tyro
 
 from wrappers import UsageError
+from wrappers.actions import ActionMaskInfo
 from wrappers.envs import make_env
 from wrappers.training.plot.curves import read_settings
 
@@ -31,16 +31,16 @@ class Args:
     """a run on one of the applied tasks"""
     env_kwargs: str = "{}"
     """JSON that changes the environment's arguments"""
-    episodes: int = 100
-    """episodes that each side plays"""
+    episodes: int | None = None
+    """episodes that each side plays; by default 100, or 5 at a junction"""
 
 
-def mean_cost(env: gym.Env, policy: Callable[[Any], Any], episodes: int) -> float:
+def mean_cost(env: gym.Env, policy: Callable[[Any, dict], Any], episodes: int) -> float:
     cost = 0.0
     for episode in range(episodes):
-        (observation, _), ended = env.reset(seed=FIRST_SEED + episode), False
+        (observation, info), ended = env.reset(seed=FIRST_SEED + episode), False
         while not ended:
-            observation, reward, terminated, truncated, _ = env.step(policy(observation))
+            observation, reward, terminated, truncated, info = env.step(policy(observation, info))
             cost, ended = cost - float(reward), terminated or truncated
     return cost / episodes
 
@@ -55,8 +55,11 @@ def score(args: Args) -> float:
     if not hasattr(task, "expert"):
         raise UsageError(f"{settings['env_id']} has no expert. Name a run on one of benchmark/applied's tasks.")
     resized = {"env": env} if script.Args.takes_any_number_of_units else {}
-    policy, expert = script.load_policy(args.run_dir, **resized), partial(task.expert, env.unwrapped)
-    return mean_cost(env, expert, args.episodes) / mean_cost(env, policy, args.episodes)
+    policy = script.load_policy(args.run_dir, **resized)
+    episodes = args.episodes or getattr(task, "SCORING_EPISODES", 100)
+    with ActionMaskInfo(env, joint=False) if env.has_wrapper_attr("action_masks") else env as played:
+        expert_cost = mean_cost(played, lambda seen, _: task.expert(env.unwrapped, seen), episodes)
+        return expert_cost / mean_cost(played, policy, episodes)
 
 
 if __name__ == "__main__":

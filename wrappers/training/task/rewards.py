@@ -57,6 +57,7 @@ class RewardScaler(nn.Module):
             nn.Buffer(torch.tensor(float(start))) for start in (-np.inf, np.inf, times, 0, 0, 0)
         )
         self._fence, self._ages = RewardFence(), np.zeros(1, int)
+        self._waiting: list[tuple[np.ndarray, ...]] = []
         counts = "count", "mean", "squares", "magnitude", "non_zero", "episodes", "lived", "living", "prizes", "longest"
         self.seen = dict.fromkeys(counts, 0.0) | {"earliest_end": np.inf}
 
@@ -94,17 +95,21 @@ class RewardScaler(nn.Module):
         return "rewards", "scaled" if self._enabled else "not scaled", why
 
     def observe(self, step: Step) -> None:
-        """Follow the rewards and episodes of one step of every copy."""
-        seen, ended, ages = self.seen, step.terminated | step.truncated, self._ages + np.ones(len(step.reward), int)
-        seen["longest"] = max(seen["longest"], ages.max())
-        seen["earliest_end"] = ages[step.terminated].astype(float).min(initial=seen["earliest_end"])
+        """Follow one step of every copy. Once there are many, steps wait to be counted together, which is quicker."""
+        ended, ages = step.terminated | step.truncated, self._ages + np.ones(len(step.reward), int)
         self._ages = ages * ~ended
-        real = ~step.lost
-        if real.any():
-            self._fence.observe(step.reward[real])
-        if real.any() and self._fence.ready:
-            seen["prizes"] += np.count_nonzero(step.reward > 0)
-            self._count(step.reward[real].astype(float).clip(*self._fence.usual), step.terminated[real], ended[real])
+        self._waiting.append((step.reward, step.terminated, ended, ages, ~step.lost))
+        if len(self._waiting) * len(ended) < min(self.seen["count"] / 32, 2048):
+            return
+        seen, columns, self._waiting = self.seen, np.concatenate(self._waiting, axis=1, dtype=float), []
+        reward, terminated, ended, ages = columns[:-1, columns[-1] > 0]
+        seen["longest"] = ages.max(initial=seen["longest"])
+        seen["earliest_end"] = ages[terminated > 0].min(initial=seen["earliest_end"])
+        seen["prizes"] += np.count_nonzero(reward > 0)
+        if len(reward):
+            self._fence.observe(reward)
+        if len(reward) and self._fence.ready:
+            self._count(reward.clip(*self._fence.usual), terminated > 0, ended)
             self._fit()
 
     def _count(self, reward: np.ndarray, terminated: np.ndarray, ended: np.ndarray) -> None:
