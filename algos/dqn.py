@@ -249,7 +249,8 @@ class Agent(nn.Module):
         super().__init__()
         self.task, self.gamma, self.q_network = task, args.gamma, QNetwork(task, args)
         self.scale = ObservationScaler(task, args.observation_scaling)
-        self.scale_reward = RewardScaler(0, args.scale_rewards, may_centre=not args.discount_by_duration)
+        may_centre = args.gamma < 1 and not args.discount_by_duration
+        self.scale_reward = RewardScaler(0, args.scale_rewards, may_centre=may_centre, undoable=True)
 
     def state(self, observation: Tensor) -> State:
         """What the networks read of observations [B, S]."""

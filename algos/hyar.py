@@ -65,12 +65,13 @@ __all__ = ["Args", "load_policy", "train"]
 # fmt: off
 FORMERLY = {  # for runs that are older than these settings; the paper has none of them either
     "fade_penalties": False, "layer_norm": False, "codes_by_row": False, "anneal_exploration": False,
+    "code_by_state": True, "latent_stretch": 1.0,
 }
 PLAIN = FORMERLY | {  # where the other presets start
     "observation_scaling": "standardise", "gamma": 0.99, "n_step": 1, "policy_noise": 0.1, "candidate_rows": 3,
     "exploration_noise_start": 1.0, "exploration_noise": 0.2, "random_action_share": 0.1,
-    "code_by_state": True, "reconstruction_weight": 2.0, "kl_weight": 0.1, "pretrain_updates": 500, "vae_updates": 2,
-    "latent_select_range": 96.0, "latent_stretch": 1.0, "log_frequency": 1000,
+    "reconstruction_weight": 2.0, "kl_weight": 0.1, "pretrain_updates": 500, "vae_updates": 2,
+    "latent_select_range": 96.0, "log_frequency": 1000,
 }
 PAPER = PLAIN | {
     "total_timesteps": 100_000, "pretrain_steps": 5000,

@@ -197,8 +197,8 @@ class Args(RunArgs):
     """discount for each env step"""
     discount_by_duration: bool = False
     """discount a step by gamma ** info["steps"] instead"""
-    gae_lambda: Share = 0.8
-    """0 takes advantages from the critic after one step, and 1 from all the rewards in the rollout"""
+    gae_lambda: Share | None = None
+    """0 takes advantages from the critic, and 1 from the rewards; None for 0.8, or 0.9 once episodes pass 250 steps"""
     norm_adv: bool = True
     """standardise the advantages within each minibatch"""
     clip_coef: Positive = 0.2
@@ -411,8 +411,8 @@ class ParameterHead(nn.Module):
     def __init__(self, task: Task, width: int, args: Args) -> None:
         super().__init__()
         self.args, self.joint, self.slots = args, task.joint, ParameterSlots(task.actions)
-        is_small_hybrid = task.actions.choice_sizes and task.actions.num_parameters <= 16
-        self.count = count = args.mixture_components or (8 if is_small_hybrid else 1)
+        suits_mixture = task.actions.choice_sizes and task.actions.num_parameters <= 16 and not args.squash_mean
+        self.count = count = args.mixture_components or (8 if suits_mixture else 1)
         centres = (2 * np.arange(count) + 1) / count - 1
         self.centres = constant(centres, torch.float32)
         self.parabola = constant(2 * np.stack([centres, centres**2]), torch.float32)
@@ -599,6 +599,11 @@ class Learner(nn.Module):
         self.optimiser = adam(self.weights, args.learning_rate)
         self.optimiser.param_groups[0]["eps"] = 1e-5
 
+    @property
+    def gae_lambda(self) -> float:
+        usual = 0.9 if self.scale_reward.longest_episode > 250 else 0.8
+        return usual if self.args.gae_lambda is None else self.args.gae_lambda
+
     def anneal(self, remaining: float) -> float:
         """Follow the schedules, given the share of the run that is left. Returns the learning rate."""
         learning_rate = self.args.learning_rate * (remaining if self.args.anneal_lr else 1)
@@ -653,7 +658,7 @@ class Learner(nn.Module):
         discount = args.gamma ** (stacked("duration") if args.discount_by_duration else 1 - lost)
         if args.scale_rewards and args.scale_by_return:
             reward = self.scaled_rewards(reward, terminated | truncated, discount)
-        advantage = generalised_advantages(reward, value, next_value, terminated, truncated, discount, args.gae_lambda)
+        advantage = generalised_advantages(reward, value, next_value, terminated, truncated, discount, self.gae_lambda)
         return Samples(*taken, torch.cat(log_probs), value.flatten(), advantage.flatten())
 
     def update(self, *columns: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -748,6 +753,10 @@ def train(args: Args) -> dict[str, Any]:
         scalers = {"scale_reward": learner.scale_reward, "scale_return": learner.scale_return}
         run.start(agent=agent, optimiser=learner.optimiser, **scalers)
         learn(run, learner, args)
+        if args.gae_lambda is None:
+            run.note(
+                "lambda", learner.gae_lambda, f"episodes lasted up to {learner.scale_reward.longest_episode:,} steps"
+            )
         if args.scale_rewards and not args.scale_by_return:
             run.note(*learner.scale_reward.summary())
         return run.finish(partial(agent.act, sample=args.sample_actions))

@@ -29,7 +29,7 @@ from tests.algos.tasks import KINDS
 from tests.scripts import SCRIPTS, script, tiny_flags
 from wrappers.actions import ActionLayout
 from wrappers.envs import make_env
-from wrappers.training import Batch, parse_args
+from wrappers.training import Batch, Step, parse_args
 
 # Two parameters for the first choice, one for the second and none for the third.
 HYBRID = Tuple((Discrete(3), Tuple((Box(-1, 1, (2,)), Box(-1, 1, (1,)), Box(-1, 1, (0,))))))
@@ -163,6 +163,13 @@ def transition(reward=0.0, next_observation=(0.0,) * READINGS, terminated=False,
         duration=torch.full((rows,), duration),
         continues=torch.full((rows,), continues),
     )
+
+
+def paid(rewards, terminated=False, truncated=False):
+    """One step of as many copies as there are rewards, with only what scaling may depend on."""
+    zeros = np.zeros((len(rewards), READINGS))
+    ends = (np.broadcast_to(end, len(rewards)) for end in (terminated, truncated))
+    return Step(zeros, None, None, np.array(rewards, float), zeros, *ends, np.ones(len(rewards)))
 
 
 class Known(torch.nn.Module):

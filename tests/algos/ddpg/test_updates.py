@@ -10,9 +10,8 @@ from torch.testing import assert_close
 
 from algos.ddpg import critic_loss
 from tests.algos.ddpg.support import make_learner, worth
-from tests.algos.support import CONTINUOUS, READINGS, Known, transition
+from tests.algos.support import CONTINUOUS, READINGS, Known, paid, transition
 from tests.mixed import MIXED
-from wrappers.training import Step
 
 
 def constant(*values):
@@ -184,8 +183,8 @@ def test_the_critics_mean_errors_are_added(kind, one, both):
     assert critic_loss(values, target, kind).item() == both
 
 
-@pytest.mark.parametrize(("scaled", "expected"), [(True, 3 / 40), (False, 3)])
+@pytest.mark.parametrize(("scaled", "expected"), [(True, (3 - 10) / 20), (False, 3)])
 def test_targets_use_scaled_rewards_if_asked(scaled, expected):
-    learner, ended = make_learner(scale_rewards=scaled), np.array([True, False])
-    learner.observe(Step(np.zeros((2, READINGS)), None, None, np.array([30.0, -10.0]), None, ended, ended, None))
+    learner = make_learner(scale_rewards=scaled)
+    learner.observe(paid([30, -10] * 5, terminated=True))
     assert learner.target([transition(3, terminated=True)]).item() == pytest.approx(expected)

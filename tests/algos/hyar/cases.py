@@ -5,6 +5,7 @@ from tests.algos.tasks import DECLARED_OWNERSHIP, cues, masks_from
 SEARCH = {"search_actions": 16, "search_taken": 4, "latent_waves": 2, "latent_stretch": 1.3}
 SHARES = {"value_max": 3.0, "reward_min": 0.0, "code_by_state": False}
 VARIANTS = {
+    "one code for all rows": {"codes_by_row": False, "layer_norm": False, "code_by_state": True},
     "search": SEARCH | {"env_kwargs": {"actions": "reversed", "masks": "info"}},
     "shares and plain codes": SHARES | {"noise_ladder": True, "vae_warm_up_share": 0.5},
 }

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
-from algos.hyar import Args, Learner, make_agent
+from algos.hyar import PLAIN, Args, Learner, make_agent
 from tests.algos.support import READINGS
 from wrappers.actions import ActionLayout
 from wrappers.training import Step, Task
@@ -15,7 +15,10 @@ ACTIONS = Tuple((Discrete(3), Tuple((Box(-1, 1, (2,)), Box(-1, 1, (1,)), Box(-1,
 
 def make_learner(device="cpu", masked=False, observed=False, **settings):
     torch.manual_seed(0)
-    args = Args(**{"env_id": "any", "num_envs": 512, "buffer_size": 512, "vae_buffer_size": 512, **settings})
+    usual = {"env_id": "any", "num_envs": 512, "buffer_size": 512, "vae_buffer_size": 512}
+    if settings.get("preset") != "paper":
+        usual |= PLAIN
+    args = Args(**usual | settings)
     task = Task(Box(-1, 1, (READINGS,)), ActionLayout(ACTIONS), masked)
     learner = Learner(make_agent(task, args), args, torch.device(device))
 

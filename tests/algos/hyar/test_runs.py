@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from algos import hyar
 from algos.hyar import Args, load_policy
 from tests.algos.support import record_calls, trainer
-from wrappers.training import Run, load_run
+from wrappers.training import Replay, Run, load_run
 
 COUNTER = "tests.tasks:Counter-v0"  # every episode lasts three steps
 BRIEF = {"total_timesteps": 400, "pretrain_updates": 5, "batch_size": 32, "latent_select_batch_size": 100}
@@ -28,9 +28,33 @@ def test_the_representation_follows_the_episode_count(tmp_path, monkeypatch):
 
 def test_noise_starts_high_and_is_spread_over_the_copies(tmp_path, monkeypatch):
     calls = record_calls(monkeypatch, hyar.Agent, "explore")
-    run_briefly(tmp_path, env_id=COUNTER, num_envs=3, exploration_noise=0.2, noise_ladder=True)
+    noise = {"exploration_noise_start": 1.0, "anneal_exploration": False}
+    run_briefly(tmp_path, env_id=COUNTER, num_envs=3, exploration_noise=0.2, noise_ladder=True, **noise)
     assert_close(calls[0][1][1], torch.tensor([[0], [0.75], [3]]))
     assert_close(calls[-1][1][1], torch.tensor([[0], [0.15], [0.6]]))
+
+
+def test_exploration_falls_to_nothing(tmp_path, monkeypatch):
+    calls = record_calls(monkeypatch, hyar.Agent, "explore")
+    settings = {"total_timesteps": 80, "pretrain_steps": 40, "exploration_noise_start": 0.5, "exploration_noise": 0.5}
+    run_briefly(tmp_path, env_id=COUNTER, num_envs=10, random_action_share=0.2, **settings)
+    assert [call[1][1][0].item() for call in calls] == pytest.approx([0.5, 0.375, 0.25, 0.125])
+    assert [call[1][2].item() for call in calls] == pytest.approx([0.2, 0.15, 0.1, 0.05])
+
+
+@pytest.mark.parametrize(("env_id", "steps"), [("Goal-v0", 1), ("Moving-v0", 4)])
+def test_targets_look_further_where_episodes_are_long_and_end_early(tmp_path, monkeypatch, env_id, steps):
+    calls = record_calls(monkeypatch, Replay, "sample_sequence")
+    summary = run_briefly(
+        tmp_path,
+        env_id=env_id,
+        preset="general",
+        num_envs=8,
+        total_timesteps=3300,
+        pretrain_steps=1600,
+        train_frequency=800,
+    )
+    assert summary["n_step"] == calls[-1][1][1] == steps
 
 
 def test_a_reward_above_value_max_is_warned_of(tmp_path):

@@ -10,8 +10,7 @@ from torch.testing import assert_close
 
 from algos.hyar import TwinCritics
 from tests.algos.hyar.support import make_learner
-from tests.algos.support import READINGS, transition
-from wrappers.training import Step
+from tests.algos.support import READINGS, paid, transition
 
 
 class Critics(nn.Module):
@@ -219,11 +218,10 @@ def test_pretraining_learns_to_reconstruct_parameters_and_predict_changes():
 
 def test_targets_use_rewards_scaled_by_all_seen_so_far():
     learner = make_learner(gamma=0.0)  # so that a value is one reward
-    for rewards in [2.0, -9.0, 0.0], [4.0]:
-        zeros, ended = np.zeros((len(rewards), READINGS)), np.zeros(len(rewards), bool)
-        learner.observe(Step(zeros, None, None, np.array(rewards), zeros, ended, ended, None))
+    for reward in 7.0, -3.0:
+        learner.observe(paid([reward] * 10))
     (batch,) = learner.replay.sample_sequence(8, 1)
-    assert_close(learner.target([batch]), batch.reward / 5)
+    assert_close(learner.target([batch]), (batch.reward - 2) / 5)
 
 
 def test_waves_are_octaves_of_u_alone():

@@ -3,7 +3,6 @@
 import copy
 import math
 
-import numpy as np
 import pytest
 import torch
 from torch import tensor
@@ -11,13 +10,14 @@ from torch.testing import assert_close
 
 from algos.mdq import MAX_ALPHA, MIN_ALPHA
 from tests.algos.mdq.support import EVERY_STAGE, make_learner, shaken
+from tests.algos.support import paid
 from wrappers.training import Batch
 
 
 def test_the_three_losses_of_a_worked_case():
     settings = {"bins": 2, "alpha": 2.0, "gamma": 0.5, "target_entropy_scale": 0.5, "advantage_replicas": 2}
     learner = make_learner(1, post_layers=0, distill_noise=0.0, distill_uniform_share=0.0, **settings)
-    learner.observe(torch.zeros(1, 4), np.array([-4.0]))
+    learner.observe(paid([4, -4] * 5, terminated=True))
     # The scores are ±100 x for the first reading x: the first replica is sure of +0.5 at s, and of -0.5 at s′.
     scores = learner.agent.advantage_form.post
     scores.bias0.data.zero_()

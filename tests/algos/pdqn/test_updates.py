@@ -2,15 +2,13 @@
 
 import copy
 
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from algos.pdqn import total_value
 from tests.algos.pdqn.support import make_learner
-from tests.algos.support import READINGS, Known, transition
-from wrappers.training import Step
+from tests.algos.support import READINGS, Known, paid, transition
 
 
 @pytest.mark.parametrize(
@@ -85,8 +83,8 @@ def test_both_gradient_norms_are_limited():
         assert norm == pytest.approx(1e-3, rel=0.01)
 
 
-@pytest.mark.parametrize(("scale_rewards", "expected"), [(True, 0.5 / 40), (False, 0.5)])
+@pytest.mark.parametrize(("scale_rewards", "expected"), [(True, 0.5 * (1 - 10) / 20), (False, 0.5)])
 def test_rewards_are_scaled_by_a_typical_return_and_then_by_the_factor(scale_rewards, expected):
-    learner, ended = make_learner(scale_rewards=scale_rewards, reward_factor=0.5), np.array([True, False])
-    learner.observe(Step(np.zeros((2, READINGS)), None, None, np.array([30.0, -10.0]), None, ended, ended, None))
+    learner = make_learner(scale_rewards=scale_rewards, reward_factor=0.5)
+    learner.observe(paid([30, -10] * 5, terminated=True))
     assert learner.target([transition(1, terminated=True)]).item() == pytest.approx(expected)

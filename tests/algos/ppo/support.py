@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, MultiDiscrete, Tuple
 
-from algos.ppo import Agent, Args, Learner, Samples
+from algos.ppo import FORMERLY, Agent, Args, Learner, Samples
 from tests.algos.support import HYBRID, VECTOR
 from wrappers.actions import ActionLayout
 from wrappers.training import Step, Task
@@ -21,7 +21,8 @@ TANGLED_OWNERSHIP = {"action[0][0]": {"0": [0]}, "action[0][1]": {"0": [0, 1], "
 
 def make_learner(actions=HYBRID, owners=None, masked=False, observations=VECTOR, device="cpu", joint=True, **settings):
     torch.manual_seed(0)
-    args = Args(**{"env_id": "any", "observation_scaling": "none", "scale_rewards": False, **settings})
+    plain = {"observation_scaling": "none", "scale_rewards": False, "mixture_components": 1, "parameter_ent_coef": None}
+    args = Args(**{"env_id": "any"} | plain | FORMERLY | settings)
     task = Task(observations, ActionLayout(actions, owners), masked, takes_images=True, joint=joint)
     return Learner(Agent(task, args), args, torch.device(device))
 
@@ -49,6 +50,7 @@ def rollout(agent, observation, reward, next_observation, terminated=False, trun
     steps, states = [], []
     columns = (np.broadcast_to(x, observation.shape[:2]) for x in (reward, terminated, truncated, duration))
     for seen, successor, paid, *ending in zip(observation, next_observation, *columns, strict=True):
+        agent.scale.observe(seen)
         choice, parameters, state = agent.explore(seen)
         steps.append(Step(seen.numpy(), choice.numpy(), parameters.numpy(), paid, successor.numpy(), *ending))
         states.append(state)

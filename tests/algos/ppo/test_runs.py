@@ -79,7 +79,14 @@ def test_a_run_interrupted_in_mid_rollout_resumes_its_counts_schedule_and_statis
     with monkeypatch.context() as patch:
         patch.setattr(Run, "validate", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            run_briefly(tmp_path, env_id=COUNTER, total_timesteps=72, checkpoint_seconds=0.0, learning_rate=0.072)
+            run_briefly(
+                tmp_path,
+                env_id=COUNTER,
+                total_timesteps=72,
+                checkpoint_seconds=0.0,
+                learning_rate=0.072,
+                scale_by_return=True,
+            )
     assert train(Args(resume=tmp_path))["updates"] == 8  # steps 32 to 40 were lost with their rollout
     parts = load_run(tmp_path, Args)[2]
     assert (parts["optimiser"]["state"][0]["step"], parts["scale_return"]["count"]) == (8, 64)

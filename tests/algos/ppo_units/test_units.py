@@ -68,7 +68,7 @@ def test_returns_far_from_0_become_standard_targets():
     learner = Learner(make_agent(), Args(num_envs=2, num_steps=1), torch.device("cpu"))
     observation, ended = torch.zeros(2, 7), np.ones(2, bool)
     step = Step(None, None, None, np.array([-1001.0, -999.0]), observation.numpy(), ended, ~ended, np.ones(2))
-    samples = learner.samples([step], [learner.agent.explore(observation)[1]])
+    samples = learner.samples([step], [learner.agent.explore(*learner.agent.state(observation))[1]])
     assert (samples.target.tolist(), samples.advantage.tolist()) == ([-1, 1], [-1, 1])
     assert (learner.agent.return_mean, learner.agent.return_std) == (-1000, 1)
 

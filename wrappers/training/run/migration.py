@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from wrappers.training.task.rewards import RewardScaler
-from wrappers.training.task.scaling import ObservationScaler
+from wrappers.training.task.scaling import ObservationScaler, Scaler
 from wrappers.training.task.task import Task
 
 
@@ -32,17 +32,22 @@ def upgraded(state: dict[str, Any], part: Any, task: Task) -> dict[str, Any]:
     for name, module in part.named_modules():
         prefix = f"{name}." if name else ""
         if isinstance(module, RewardScaler) and f"{prefix}_extra_state" not in state:
-            state |= _former_reward_scale(state, copy.deepcopy(module)).state_dict(prefix=prefix)
+            state |= _former_reward_scale(state, prefix, copy.deepcopy(module)).state_dict(prefix=prefix)
         if isinstance(module, ObservationScaler) and module.mode == "none":  # some scripts then had no scaler
             state |= module.state_dict(prefix=prefix)
+        if isinstance(module, Scaler) and module.sample and f"{prefix}count" in state:
+            state.setdefault(f"{prefix}sample._extra_state", module.sample.get_extra_state())
     state |= {name: _unpadded(state[name], each, sizes) for name, each in part.named_parameters() if name in state}
     return state
 
 
-def _former_reward_scale(state: dict[str, Any], scaler: RewardScaler) -> RewardScaler:
+def _former_reward_scale(state: dict[str, Any], prefix: str, scaler: RewardScaler) -> RewardScaler:
     """Take a script's own reward statistics out of `state`. The run goes on at their scale, and is never centred."""
-    if "reward_totals" in state:
-        (magnitude, non_zero, episodes), factor = state.pop("reward_totals").tolist(), state.pop("reward_scale")
+    totals, scale = (
+        ("reward_totals", "reward_scale") if "reward_totals" in state else (f"{prefix}totals", f"{prefix}factor")
+    )
+    if totals in state:
+        (magnitude, non_zero, episodes), factor = state.pop(totals).tolist(), state.pop(scale)
     elif size := float(state.pop("reward_size", 0)):  # MDQ's largest magnitude, weighted so that it stays
         magnitude, non_zero, episodes, factor = 1e15 * size, 1e15, 1e15, 1 / size
     else:

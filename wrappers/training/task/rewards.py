@@ -49,9 +49,12 @@ class RewardScaler(nn.Module):
     that of a sum of their deviations. Elsewhere it is that of a sum of the non-zero rewards' magnitudes.
     """
 
-    def __init__(self, gamma: float, enabled: bool = True, times: float = 1.0, may_centre: bool = True) -> None:
+    def __init__(
+        self, gamma: float, enabled: bool = True, times: float = 1.0, may_centre: bool = True, undoable: bool = False
+    ) -> None:
         super().__init__()
-        self._gamma, self._enabled, self._times, self._may_centre = gamma, enabled, times, may_centre
+        self._gamma, self._enabled, self._times = gamma, enabled, times
+        self._may_centre, self._undoable = may_centre, undoable
         # The statistics stay on the host. What `forward` reads is in tensors, so that a CUDA graph follows it.
         self.low, self.high, self.factor, self.centre, self.softness, self.living_cost = (
             nn.Buffer(torch.tensor(float(start))) for start in (-np.inf, np.inf, times, 0, 0, 0)
@@ -70,8 +73,14 @@ class RewardScaler(nn.Module):
         return self.factor * (reward - self.centre)
 
     def undo(self, value: Tensor, gamma: float) -> Tensor:
-        """A value in the task's own units. With centred rewards, it is that of a task which goes on for ever."""
-        return value / self.factor + self.centre / max(1 - gamma, 1 / max(self.seen["longest"], 1))
+        """A value in the task's own units. If `undoable`, rewards are centred only where this is exact."""
+        endless = self.seen["earliest_end"] == np.inf  # otherwise, centred episodes have one step
+        return value / self.factor + self.centre / (1 - gamma if endless and gamma < 1 else 1)
+
+    @property
+    def longest_episode(self) -> int:
+        """The most steps that an episode has had, finished or not."""
+        return int(self.seen["longest"])
 
     @property
     def ends_early(self) -> bool:
@@ -136,6 +145,8 @@ class RewardScaler(nn.Module):
         deviation = (max(seen["squares"], 0) / seen["count"]) ** 0.5
         # A cost that never varies stays: it makes unvisited states, whose values are still 0, worth a visit.
         centred = self._may_centre and not self.ends_early and deviation > 1e-7 * abs(seen["mean"])
+        if self._undoable and 1 < seen["earliest_end"] < np.inf:
+            centred = False  # a value would hold as many means as there are steps left, which it cannot tell
         if centred:
             size = deviation * terms(seen["count"]) ** 0.5
         else:

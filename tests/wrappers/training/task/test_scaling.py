@@ -4,7 +4,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 from wrappers.actions import ActionLayout
-from wrappers.training import ObservationScaler, RewardScaler, Scaler, Step, Task
+from wrappers.training import ObservationScaler, Scaler, Task
 
 
 def test_it_starts_as_the_identity():
@@ -50,7 +50,7 @@ def task_of(space):
 
 
 @pytest.mark.parametrize("convert", [np.float32, torch.tensor], ids=["array", "tensor"])
-@pytest.mark.parametrize(("mode", "expected"), [("standardise", 6), ("bounds", 0.5), ("none", 25)])
+@pytest.mark.parametrize(("mode", "expected"), [("robust", 6), ("standardise", 6), ("bounds", 0.5), ("none", 25)])
 def test_each_mode_scales_the_readings_and_never_the_pixels(mode, expected, convert):
     task = task_of(Dict(camera=CAMERA, level=LEVEL))
     scaler = ObservationScaler(task, mode)
@@ -59,10 +59,10 @@ def test_each_mode_scales_the_readings_and_never_the_pixels(mode, expected, conv
     images, vector = scaler.split(observation)
     assert vector.tolist() == [[expected]]
     torch.testing.assert_close(images, task.split(observation)[0], atol=0, rtol=0)
-    assert scaler.count == 2 * (mode == "standardise")
+    assert scaler.count == 2 * (mode in ("robust", "standardise"))
 
 
-@pytest.mark.parametrize("mode", ["standardise", "bounds"])
+@pytest.mark.parametrize("mode", ["robust", "standardise", "bounds"])
 def test_an_image_alone_leaves_nothing_to_scale(mode):
     scaler, observation = ObservationScaler(task_of(CAMERA), mode), torch.full((3, 25), 51, dtype=torch.uint8)
     scaler.observe(observation)
@@ -70,42 +70,51 @@ def test_an_image_alone_leaves_nothing_to_scale(mode):
     assert (image.shape, vector.shape, scaler.count) == ((3, 1, 5, 5), (3, 0), 0)
 
 
-def pay(scaler, rewards, terminated=False, truncated=False):
-    ends = (np.broadcast_to(end, len(rewards)) for end in (terminated, truncated))
-    scaler.observe(Step(None, None, None, np.array(rewards, float), None, *ends, None))
+def robust(rows, batch_size=32):
+    scaler = Scaler(rows.shape[1], robust=True, compress=True)
+    for batch in rows.split(batch_size):
+        scaler.update(batch)
+    return scaler
 
 
-@pytest.mark.parametrize("ending", ["terminated", "truncated"])
-@pytest.mark.parametrize(
-    ("rewards", "ended", "typical_value"),
-    [
-        pytest.param([2] * 30, [False, False, True] * 10, 6, id="three rewards of 2 an episode"),
-        pytest.param([0] * 498 + [50] * 2, [True] * 500, 50, id="a rare reward of 50"),
-        pytest.param([2] * 1000, [False] * 1000, 20, id="endless rewards of 2, at gamma 0.9"),
-        pytest.param([2] * 4, [False] * 4, 8, id="the first four rewards of an episode"),
-        pytest.param([1] * 999 + [-1000], [True] * 1000, 1.999, id="one penalty of 1000 among rewards of 1"),
-        pytest.param([0] * 8, [True] * 8, 1, id="no reward yet"),
-    ],
-)
-def test_rewards_are_divided_by_a_typical_value_of_all_seen_so_far(rewards, ended, typical_value, ending):
-    scaler, half = RewardScaler(gamma=0.9), len(rewards) // 2
-    for part in slice(half), slice(half, None):
-        pay(scaler, rewards[part], **{ending: ended[part]})
-    assert scaler(torch.tensor(3.0)).item() == pytest.approx(3 / typical_value)
+def test_tidy_readings_are_standardised_as_usual():
+    scaler = robust(torch.tensor([2.0, 4, 4, 4, 5, 5, 7, 9])[:, None] + torch.tensor([0, 1e6]))  # mean 5, deviation 2
+    assert scaler(torch.tensor([[9.0, 1e6 + 4]])).tolist() == [[2, -0.5]]
 
 
-@pytest.mark.parametrize(("enabled", "expected"), [(True, 0.5 / 40), (False, 0.5)])
-def test_the_factor_applies_from_the_start_whether_or_not_rewards_are_followed(enabled, expected):
-    scaler = RewardScaler(0.9, enabled, times=0.5)
-    assert scaler(torch.tensor(1.0)) == 0.5
-    pay(scaler, [30, -10], terminated=[True, False])
-    assert scaler(torch.tensor(1.0)).item() == pytest.approx(expected)
+@pytest.mark.parametrize("batch_size", [1, 32])
+@pytest.mark.parametrize("place", [0, 99, 2500])
+@pytest.mark.parametrize("wild", [-9999, 3e38])
+def test_one_wild_reading_leaves_the_scale_as_it_was(wild, place, batch_size):
+    rows = torch.cat([torch.randn(3000, 1), torch.rand(3000, 1), torch.rand(3000, 1) < 0.02], dim=1)
+    clean, rows[place] = robust(rows, batch_size), wild
+    probe = torch.tensor([[1.0, 1.0, 1.0]])
+    torch.testing.assert_close(robust(rows, batch_size)(probe), clean(probe), rtol=0.25, atol=0)
 
 
-def test_a_loaded_reward_scaler_has_its_factor_and_goes_on_counting():
-    first, loaded = RewardScaler(0.9), RewardScaler(0.9)
-    pay(first, [2], terminated=True)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_readings_that_span_orders_of_magnitude_are_spread_by_their_logarithm(sign):
+    scaler = robust(sign * 10 ** torch.linspace(-13, -7, 2000)[torch.randperm(2000), None])
+    steps = scaler(sign * torch.tensor([[1e-11], [1e-10], [1e-9], [1e-8]]))[:, 0].diff()
+    assert steps.tolist() == pytest.approx([sign * 12**0.5 / 6] * 3, rel=0.1)  # exponents are uniform over 6
+
+
+def test_a_column_does_not_turn_logarithmic_late_in_a_run():
+    rows = torch.cat([1 + torch.rand(2100, 1), 10 ** (9 * torch.rand(9000, 1))])
+    assert not robust(rows).knee.any()
+
+
+def test_the_sample_follows_a_drift_in_bounded_memory():
+    scaler = robust(torch.arange(100_000.0)[:, None], 500)
+    assert scaler.centre.item() == pytest.approx(50_000, rel=0.12)
+    assert scaler.state_dict()["sample._extra_state"].numel() <= 2049
+
+
+def test_a_loaded_robust_scaler_scales_alike_and_goes_on():
+    rows = 10 ** (6 * torch.rand(100, 2))
+    first, loaded = robust(rows), Scaler(2, robust=True, compress=True)
     loaded.load_state_dict(first.state_dict())
-    assert loaded(torch.tensor(8.0)) == 4
-    pay(loaded, [6], terminated=True)
-    assert loaded(torch.tensor(8.0)) == 2
+    for _ in range(2):
+        assert torch.equal(loaded(rows), first(rows))
+        for scaler in first, loaded:
+            scaler.update(3 * rows)
