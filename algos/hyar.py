@@ -531,7 +531,8 @@ class RowCodesAgent(Agent):
     def __init__(self, task: Task, args: Args) -> None:
         super().__init__(task, args)
         outputs = self.action_size + self.embed_dim * len(self.latent_half)
-        self.actor, self.acts_by_row = self.actor[:4].append(nn.Linear(args.hidden_size, outputs)), True
+        self.actor = nn.Sequential(*list(self.actor)[:-2], nn.Linear(args.hidden_size, outputs))
+        self.acts_by_row = True
 
     def proposals(self, output: Tensor, allowed: Tensor | None, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """e, the R allowed choices nearest to it [B, R], and their rows with their u [B, R, action size]."""

@@ -70,7 +70,7 @@ def suites_in(file: Path) -> Iterator[Suite]:
 
 
 def read_suites() -> dict[str, Suite]:
-    suites = []
+    suites: list[Suite] = []
     for file in sorted((ROOT / "benchmark" / "suites").glob("*.toml")):
         try:
             suites += suites_in(file)

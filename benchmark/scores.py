@@ -26,6 +26,7 @@ from tqdm import tqdm
 
 from benchmark.catalogue import ROOT, TIMINGS, Suite, select
 from benchmark.job import Job
+from benchmark.results import Result
 from wrappers import UsageError
 
 Results = Iterator[tuple[Job, dict[str, Any]]]
@@ -39,6 +40,8 @@ class Args:
     """only these scripts, such as hyar ppo sb3_ppo"""
     tasks: list[str] = field(default_factory=list)
     """only these tasks, such as goal move-8"""
+    seeds: int | None = None
+    """only each suite's first seeds; a later command adds the rest, as long as the code stays the same"""
     jobs: int | None = None
     """runs at a time; by default 1, or 256 with --slurm. Keep it within the number of cores"""
     output: Path = ROOT / "benchmark" / "results"
@@ -84,7 +87,7 @@ def describe(job: Job, run: dict[str, Any]) -> str:
 
 def write_results(suite: Suite, ended: dict[Job, dict[str, Any]], output: Path) -> None:
     """One line for the settings and one for each run, failed ones included."""
-    settings = next((job.settings() for job, run in ended.items() if "error" not in run), {})
+    settings = next((job.settings() for job in ended if job.saved_result()), {})
     runs = ",\n".join(json.dumps(run) for run in sorted(ended.values(), key=lambda run: run["seed"]))
     text = f'{{"command": {json.dumps(suite.typed())},\n"settings": {json.dumps(settings)},\n"runs": [\n{runs}\n]}}\n'
     (output / f"{suite.name}.json").write_text(text, encoding="utf-8")
@@ -102,9 +105,22 @@ def require_writable(folder: Path, flag: str) -> None:
         raise UsageError(f"Cannot write to {folder} ({error.strerror}). Give another {flag}.") from None
 
 
+def earlier_run(job: Job, args: Args) -> dict[str, Any] | None:
+    """The job's run in a result file that lacks some seeds, if today's code and settings would repeat it."""
+    file = args.output / f"{job.suite.name}.json"
+    if args.fresh or not file.exists():
+        return None
+    saved = json.loads(file.read_text(encoding="utf-8"))
+    if len(saved["runs"]) >= len(job.suite.seeds[: args.seeds]) or saved["command"] != job.suite.typed():
+        return None
+    if Result(job.suite, saved["settings"], saved["runs"]).outdated:
+        return None
+    return next((run for run in saved["runs"] if run["seed"] == job.seed and "error" not in run), None)
+
+
 def start(jobs: list[Job], args: Args) -> Results:
     """Every job with its result: first those that had finished before, then the others as they end."""
-    saved = {job: result for job in jobs if (result := job.saved_result())}
+    saved = {job: result for job in jobs if (result := job.saved_result() or earlier_run(job, args))}
     left = [job for job in jobs if job not in saved]
     if not (args.slurm and left):
         return chain(saved.items(), run_locally(left, args.jobs or 1))
@@ -125,8 +141,9 @@ def main(args: Args) -> int:
     if TIMINGS.keys() & args.suites:
         return run_timings(args)
     suites = select(args.suites, args.scripts, args.tasks)
-    if min(1 if args.jobs is None else args.jobs, args.slurm_minutes) < 1 or not args.slurm_gigabytes > 0:
-        raise UsageError("--jobs, --slurm-minutes and --slurm-gigabytes must be above 0.")
+    counts = [count for count in (args.seeds, args.jobs, args.slurm_minutes) if count is not None]
+    if min(counts) < 1 or not args.slurm_gigabytes > 0:
+        raise UsageError("--seeds, --jobs, --slurm-minutes and --slurm-gigabytes must be above 0.")
     if args.slurm and not shutil.which("sbatch"):
         raise UsageError("--slurm needs sbatch, which is not on the PATH. Run this on a login node, or leave it out.")
     require_writable(args.output, "--output")
@@ -137,7 +154,7 @@ def main(args: Args) -> int:
         folder = suite.folder(args.work.resolve())
         if args.fresh and folder.exists():
             shutil.rmtree(folder)
-        jobs += [Job(suite, seed, folder / f"seed-{seed}", launch) for seed in suite.seeds]
+        jobs += [Job(suite, seed, folder / f"seed-{seed}", launch) for seed in suite.seeds[: args.seeds]]
     # Scripts take turns on a task, so that a change in the machine's load falls on them alike.
     tasks = [suite.task for suite in suites]
     jobs.sort(key=lambda job: (tasks.index(job.suite.task), job.seed))
@@ -146,7 +163,7 @@ def main(args: Args) -> int:
     for job, run in tqdm(start(jobs, args), total=len(jobs), unit="run", disable=None):
         tqdm.write(describe(job, run))
         ended[job.suite][job] = run
-        if len(ended[job.suite]) == len(job.suite.seeds):
+        if len(ended[job.suite]) == len(job.suite.seeds[: args.seeds]):
             write_results(job.suite, ended[job.suite], args.output)
         sys.stdout.flush()
     return int(any("error" in run for runs in ended.values() for run in runs.values()))

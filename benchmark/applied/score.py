@@ -57,9 +57,9 @@ def score(args: Args) -> float:
     resized = {"env": env} if script.Args.takes_any_number_of_units else {}
     policy = script.load_policy(args.run_dir, **resized)
     episodes = args.episodes or getattr(task, "SCORING_EPISODES", 100)
-    with ActionMaskInfo(env, joint=False) if env.has_wrapper_attr("action_masks") else env as played:
-        expert_cost = mean_cost(played, lambda seen, _: task.expert(env.unwrapped, seen), episodes)
-        return expert_cost / mean_cost(played, policy, episodes)
+    played = ActionMaskInfo(env, joint=False) if env.has_wrapper_attr("action_masks") else env
+    expert_cost = mean_cost(played, lambda seen, _: task.expert(env.unwrapped, seen), episodes)
+    return expert_cost / mean_cost(played, policy, episodes)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 
-from tests.algos.support import cases, having, kinds, learned_return
+from tests.algos.support import having, kinds, learned_return
 from tests.scripts import SCRIPTS
 
 pytestmark = pytest.mark.learning
@@ -52,7 +52,7 @@ class Glitch(gym.ObservationWrapper):
 
 
 class Bridge(gym.Env):
-    """Five steps that cost 1 each lead to a prize of 10. Stopping is free, and so beats a random walk."""
+    """Five steps that cost 3 each lead to a prize of 20. Stopping is free, and so beats a random walk."""
 
     observation_space = Box(0, 5)
 
@@ -67,7 +67,7 @@ class Bridge(gym.Env):
     def step(self, action):
         goes = bool(says_yes(self.kind, action))
         self.place += goes
-        reward = 10.0 if self.place == 6 else -float(goes)
+        reward = 20.0 if self.place == 6 else -3.0 * goes
         return np.full(1, min(self.place, 5), np.float32), reward, self.place == 6 or not goes, False, {}
 
 
@@ -80,12 +80,11 @@ def test_wild_values_tiny_readings_and_a_large_cost_do_not_spoil_learning(name, 
     monkeypatch.setattr(Signal, "steps", itertools.count())
     monkeypatch.setattr(Glitch, "readings", itertools.count())
     offset = -1000 if name in having("scale_rewards") else 0
-    settings = {} if cases(name, "SHORT") else {"total_timesteps": 2048, "num_steps": 4}
     env_kwargs = {"kind": kinds(name)[0], "offset": offset}
-    assert learned_return(name, "run", "Signal-v0", env_kwargs, **settings) - offset == 1
+    assert learned_return(name, "run", "Signal-v0", env_kwargs) - offset == 1
 
 
-@pytest.mark.parametrize("name", having("fade_penalties"))
-def test_it_does_not_give_up_and_is_scored_on_the_true_rewards(name):
-    steps = max(cases(name, "SHORT")["total_timesteps"], 4000)
-    assert learned_return(name, "run", "Bridge-v0", {"kind": kinds(name)[0]}, 1, total_timesteps=steps) == 5
+@pytest.mark.parametrize(("fade", "expected"), [(True, 5), (False, 0)])
+def test_ppo_gives_up_unless_penalties_fade_in(fade, expected):
+    settings = {"total_timesteps": 16_000, "num_steps": 8, "target_entropy": 0.0, "fade_penalties": fade}
+    assert learned_return("ppo", "run", "Bridge-v0", {"kind": "discrete"}, episodes=1, **settings) == expected

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.algos.support import having, identical, saved, train_tiny, witness
-from wrappers.training import read_episodes
+from tests.algos.support import having, identical, known, record_calls, saved, train_tiny, witness
+from wrappers.training import RewardScaler, read_episodes
 
 
 @pytest.mark.parametrize("name", having("reward_min", "reward_max"))
@@ -20,3 +20,17 @@ def test_rewards_are_clipped_for_training_only(name):
         (read_episodes(folder)["return"].tolist(), summary["eval_return"]) for folder, summary in summaries.items()
     )
     assert plain == clipped != paid_less
+
+
+@pytest.mark.parametrize("name", having("fade_penalties"))
+def test_penalties_are_forgiven_at_first_and_count_in_full_at_the_end(name, monkeypatch):
+    softened, read = (record_calls(monkeypatch, RewardScaler, method) for method in ("soften", "forward"))
+    train_tiny(name, "faded", **known(name, num_steps=2))
+    softness = [call[1][0] for call in softened]
+    assert (softness[0], softness[-1]) == (1, 0)
+    assert softness == sorted(softness, reverse=True)
+    assert any(0 < each < 1 for each in softness)
+    assert {len(call[1]) for call in read} == {2}  # it is told which rewards end an episode
+    softened.clear()
+    train_tiny(name, "true", fade_penalties=False)
+    assert {call[1][0] for call in softened} == {0}

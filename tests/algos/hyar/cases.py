@@ -31,7 +31,7 @@ LESSONS = {
         {"env_kwargs": {"layout": "multi_discrete", "observation": "discrete"}},
     ],
     "thousands": [DECLARED_OWNERSHIP],
-    "cliff": [{"total_timesteps": 16_000}],
+    "cliff": [{"total_timesteps": 16_000, "latent_stretch": 1.0}],  # stretched, it would live on the edge
     "market": [
         masks_from("method", vectorization="async", num_envs=8),
         masks_from("info", **SEARCH, **SHARES, vae_updates=0),  # by search, with a frozen representation

@@ -16,7 +16,7 @@ GAMBLE |= {"observation_scaling": "none", "n_step": 1}
 
 
 def test_an_image_gets_convolutions_and_a_reading_beside_it_is_scaled_online_and_offline(tmp_path):
-    settings = QUICK | {"env_id": "TwoCues-v0", "total_timesteps": 1280, "hidden_size": 32}
+    settings = QUICK | {"env_id": "TwoCues-v0", "total_timesteps": 1600, "hidden_size": 32, "learning_rate": 0.01}
     settings |= {"end_e": 1.0, "head_layers": 0, "n_step": 1}
     assert run_briefly(tmp_path / "online", **settings)["eval_return"] == 1
     settings |= {"dataset": tmp_path / "online", "total_timesteps": 200}

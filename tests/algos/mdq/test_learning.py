@@ -58,5 +58,5 @@ def test_the_temperature_brings_the_entropy_to_its_target(tmp_path):
 
 def test_a_time_limit_is_not_the_end_of_the_rewards(tmp_path):
     # Reward 1 for ever at gamma 0.9 is worth 10. Were the limit of 3 an end, the mean target would settle at 2.5.
-    learned_return("mdq", tmp_path, "Salary-v0", gamma=0.9, tau=1.0, alpha=0.01, autotune=False)
+    learned_return("mdq", tmp_path, "Salary-v0", gamma=0.9, tau=1.0, alpha=0.01, autotune=False, scale_rewards=False)
     assert read_metrics(tmp_path)[-1]["losses/qf1_values"] == pytest.approx(10, abs=1)

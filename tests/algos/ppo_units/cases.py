@@ -6,3 +6,5 @@ REFUSALS = [
     ({"num_envs": 4, "num_steps": 8, "num_minibatches": 33}, "A rollout of 32 steps cannot fill 33 minibatches"),
     ({"num_steps": 10**9}, "GiB.*Raise --num-minibatches"),
 ]
+
+SHORT = {"total_timesteps": 2048, "num_steps": 2, "num_minibatches": 1}

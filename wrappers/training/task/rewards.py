@@ -44,9 +44,9 @@ class RewardFence:
 class RewardScaler(nn.Module):
     """If `enabled`, fences rewards in and divides them by the size of a typical value. It multiplies them by `times`.
 
-    A value adds up an episode's rewards, but at least one and at most 1 / (1 − gamma). Where the agent cannot change
-    how many there are, a constant changes nothing: then, if `may_centre`, their mean is taken off, and the size is
-    that of a sum of their deviations. Elsewhere it is that of a sum of the non-zero rewards' magnitudes.
+    That size is the mean magnitude of the non-zero rewards, times how many of them a value adds up: an episode's, but
+    at least one and at most 1 / (1 − gamma). Where the agent cannot change their number, a constant changes nothing.
+    Then, if `may_centre`, their usual level is taken off, and the size falls to that of a sum of their absolute deviations.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class RewardScaler(nn.Module):
         )
         self._fence, self._ages = RewardFence(), np.zeros(1, int)
         self._waiting: list[tuple[np.ndarray, ...]] = []
-        counts = "count", "mean", "squares", "magnitude", "non_zero", "episodes", "lived", "living", "prizes", "longest"
+        counts = "count", "level", "spread", "magnitude", "non_zero", "episodes", "lived", "living", "prizes", "longest"
         self.seen = dict.fromkeys(counts, 0.0) | {"earliest_end": np.inf}
 
     def forward(self, reward: Tensor, terminated: Tensor | None = None) -> Tensor:
@@ -122,10 +122,11 @@ class RewardScaler(nn.Module):
             self._fit()
 
     def _count(self, reward: np.ndarray, terminated: np.ndarray, ended: np.ndarray) -> None:
-        seen, before, living = self.seen, reward - self.seen["mean"], reward[~terminated]
+        seen, living = self.seen, reward[~terminated]
         seen["count"] += len(reward)
-        seen["mean"] += before.sum() / seen["count"]
-        seen["squares"] += before @ (reward - seen["mean"])  # Welford's update
+        # With a mean and squares, a rare penalty would keep moving the level, and would dwarf the other rewards.
+        seen["level"] += (np.median(reward) - seen["level"]) * len(reward) / seen["count"]
+        seen["spread"] += np.abs(reward - seen["level"]).sum()
         seen["magnitude"] += np.abs(reward).sum()
         seen["non_zero"] += np.count_nonzero(reward)
         seen["episodes"] += np.count_nonzero(ended)
@@ -142,16 +143,15 @@ class RewardScaler(nn.Module):
             """How many of these rewards one value adds up."""
             return count / min(max(seen["episodes"], 1, count * (1 - self._gamma)), count)
 
-        deviation = (max(seen["squares"], 0) / seen["count"]) ** 0.5
+        deviation = seen["spread"] / seen["count"]
         # A cost that never varies stays: it makes unvisited states, whose values are still 0, worth a visit.
-        centred = self._may_centre and not self.ends_early and deviation > 1e-7 * abs(seen["mean"])
+        centred = self._may_centre and not self.ends_early and deviation > 1e-7 * abs(seen["level"])
         if self._undoable and 1 < seen["earliest_end"] < np.inf:
-            centred = False  # a value would hold as many means as there are steps left, which it cannot tell
+            centred = False  # a value would hold as many levels as there are steps left, which it cannot tell
+        size = seen["magnitude"] / seen["non_zero"] * terms(seen["non_zero"]) if seen["non_zero"] else 1.0
         if centred:
-            size = deviation * terms(seen["count"]) ** 0.5
-        else:
-            size = seen["magnitude"] / seen["non_zero"] * terms(seen["non_zero"]) if seen["non_zero"] else 1.0
-        self.centre.fill_(seen["mean"] * centred)
+            size = min(size, deviation * terms(seen["count"]) ** 0.5)
+        self.centre.fill_(seen["level"] * centred)
         self.factor.fill_(self._times / size)
         self.low.fill_(self._fence.limits[0])
         self.high.fill_(self._fence.limits[1])
