@@ -81,7 +81,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "train_frequency": 16, "end_e": 0.02, "exploration_fraction": 0.1, "hold_probability": 0.8,
             "eval_frequency": 48_000, "validation_episodes": 8,
         },
-        "CartPolePositions-v0": FEW_FRACTIONS | {
+        "benchmark.cartpole:CartPolePositions-v0": FEW_FRACTIONS | {
             "total_timesteps": 160_000, "num_envs": 32, "recurrent": True, "burn_in_steps": 2, "learning_rate": 5e-3,
             "kappa": 30.0, "n_step": 6, "batch_size": 32, "buffer_size": 30_000, "train_frequency": 32, "end_e": 0.02,
             "exploration_fraction": 0.03, "eval_frequency": 4000, "validation_episodes": 32, "stop_return": 400.0,

@@ -19,7 +19,7 @@ GROUPS = {
     "hybrid": (*HYBRID_TASKS, "goal-budget", "hard-goal-budget", "platform-race"),
     "classic": ("cartpole", "acrobot", "pendulum", "cartpole-race", "acrobot-race", "pendulum-race"),
     "units": ("fleet-*", "cells", "offloading-*"),
-    "ablations": ("*-without-*", "*-extras", "goal-budget", "hyar-platform"),
+    "ablations": ("*-without-*",),  # and the suites that they are compared with
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
 TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead", "growth"), "gpu": ("gpu_speed",)}
@@ -101,6 +101,8 @@ def select(names: list[str], scripts: list[str], tasks: list[str]) -> list[Suite
         if suite.name in GROUPS.get(name, [name]) or any(fnmatchcase(suite.task, task) for task in GROUPS.get(name, ()))
         if suite.script in (scripts or [suite.script]) and suite.task in (tasks or [suite.task])
     }
+    if "ablations" in names:
+        chosen |= {whole: suites[whole] for name in chosen if (whole := name.partition("-without-")[0]) != name}
     if not chosen:
         raise UsageError("That leaves nothing to run. Name a suite such as hybrid, and --scripts or --tasks within it.")
     return list(chosen.values())

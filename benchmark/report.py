@@ -16,17 +16,37 @@ import numpy as np
 import tyro
 from matplotlib.figure import Figure
 
-from benchmark.catalogue import HYBRID_TASKS, ROOT
+from benchmark.catalogue import HYBRID_TASKS, ROOT, read_suites
 from benchmark.results import Result, gain, interquartile_mean, read_results
 from wrappers import UsageError
 
 Results = dict[str, Result]
 
-PAGES = [ROOT / "README.md", ROOT / "docs" / "benchmarks.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "tuning.md"]
 TITLES = [task.replace("-", " ").title() for task in HYBRID_TASKS]
 HEADLINE_SCRIPTS = ("hyar", "ppo", "sb3_ppo")
 PUBLISHED = tomllib.loads((ROOT / "benchmark" / "published.toml").read_text(encoding="utf-8"))
 PAPER = PUBLISHED["HyAR-TD3 (Li et al., 2022, Table 2)"]
+EXPERT = "the expert: 1"
+# The general presets' other tasks: a title, and what there is to match.
+OTHER_TASKS = {
+    "moving": ("Moving", "DI-engine: about 1.7<br>3.0M"),
+    "sliding": ("Sliding", ""),
+    "inventory": ("Inventory", EXPERT),
+    "energy": ("Energy", EXPERT),
+    "offloading-8": ("Offloading, 8 devices", EXPERT),
+    "offloading-32": ("Offloading, 32 devices", EXPERT),
+    "dispatch": ("Dispatch, held out", EXPERT),
+    "cologne": ("Cologne's junction, held out", EXPERT),
+    "ingolstadt": ("Ingolstadt's junction, held out", EXPERT),
+    "mobile-env": ("mobile-env, held out", "random play: {random}"),
+    "mars-rover": ("MarsRover, held out", "random play: {random}"),
+    "cartpole": ("CartPole", ""),
+    "acrobot": ("Acrobot", ""),
+    "pendulum": ("Pendulum", ""),
+    "hopper": ("Hopper", ""),
+    "half-cheetah": ("HalfCheetah", ""),
+}
 
 
 @dataclass
@@ -41,7 +61,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def label(script: str) -> str:
-    return f"Stable-Baselines3 {script[4:].upper()}" if script.startswith("sb3_") else f"`{script}.py`"
+    return f"Stable-Baselines3 {script.split('_')[1].upper()}" if script.startswith("sb3_") else f"`{script}.py`"
 
 
 def number(score: float) -> str:
@@ -53,15 +73,19 @@ def short(steps: float) -> str:
 
 
 def cost(result: Result) -> tuple[str, str]:
-    """Mean steps, and the mean CPU time of the whole command. A resumed run has no such time."""
+    """Mean steps, and the mean CPU time of the whole command. A resumed run has no such time, nor one on Windows."""
     steps, seconds = result.values("global_step").mean(), result.values("cpu_seconds").mean()
-    return short(steps), "resumed" if math.isnan(seconds) else f"{seconds:.0f} s"
+    return short(steps), "untimed" if math.isnan(seconds) else f"{seconds:.0f} s"
 
 
 def mean_score(result: Result) -> str:
     if result.failed:
         return f"{result.failed} of {len(result.runs)} failed"
-    return number(result.scores.mean()) + "†" * (result.settings.get("reward_min") is not None)
+    return number(result.scores.mean()) + marks(result)
+
+
+def marks(result: Result) -> str:
+    return "†" * (result.settings.get("reward_min") is not None) + "°" * result.outdated
 
 
 def cell(result: Result | None) -> str:
@@ -69,11 +93,50 @@ def cell(result: Result | None) -> str:
         return "unmeasured"
     if result.failed:
         return mean_score(result)
-    return f"**{result.scores.mean():.2f}**<br>{', '.join(cost(result))}"
+    mean, count = result.scores.mean(), len(result.runs)
+    score = f"{mean:,.{2 if abs(mean) < 10 else 0}f}".replace("-", "−")
+    few = f", {count} seed{'s' * (count > 1)}" * (count < 5)
+    return f"**{score}**{marks(result)}<br>{', '.join(cost(result))}{few}"
+
+
+def general_result(results: Results, script: str, task: str) -> Result | None:
+    if script == "sb3_ppo":  # its defaults take no hybrid task
+        return results.get(f"sb3_ppo_defaults-general-{task}") or results.get(f"sb3_ppo-{task}")
+    return results.get(f"{script}-general-{task}")
+
+
+def general_cell(results: Results, script: str, task: str) -> str:
+    """Empty where there is nothing to run."""
+    names = f"{script}-general-{task}", f"{script}_defaults-general-{task}"
+    result = general_result(results, script, task)
+    return cell(result) if result or read_suites().keys() & names else ""
+
+
+def general(results: Results) -> str:
+    papers = (
+        f"HyAR paper: {score:.2f}<br>{short(steps)}"
+        for score, steps in zip(PAPER["scores"], PAPER["steps"], strict=True)
+    )
+    rows = []
+    for task, (title, target) in (
+        dict(zip(HYBRID_TASKS, zip(TITLES, papers, strict=True), strict=True)) | OTHER_TASKS
+    ).items():
+        ours = results.get(f"ppo-general-{task}")
+        random = number(ours.values("random_return").mean()) if ours else "unmeasured"
+        cells = [general_cell(results, script, task) for script in ("ppo", "hyar", "sb3_ppo")]
+        rows.append([title, target.format(random=random), *cells])
+    return table(["", "To match", "`ppo.py`", "`hyar.py`", "Stable-Baselines3 PPO"], rows)
+
+
+def other_scripts(results: Results) -> str:
+    scripts = "ddpg", "pdqn", "dqn", "iqn"
+    titles = dict(zip(HYBRID_TASKS, TITLES, strict=True)) | {task: title for task, (title, _) in OTHER_TASKS.items()}
+    rows = [[title, *(general_cell(results, script, task) for script in scripts)] for task, title in titles.items()]
+    return table(["", *map(label, scripts)], [row for row in rows if any(row[1:])])
 
 
 def hybrid_results(results: Results) -> dict[str, list[Result | None]]:
-    rows = {script: [results.get(f"{script}-{task}") for task in HYBRID_TASKS] for script in HEADLINE_SCRIPTS}
+    rows = {script: [general_result(results, script, task) for task in HYBRID_TASKS] for script in HEADLINE_SCRIPTS}
     return {script: row for script, row in rows.items() if any(row)}
 
 
@@ -83,21 +146,30 @@ def within_budget(results: Results, task: str, budget: int) -> Result | None:
     return result if result and np.nan_to_num(result.values("global_step")).max() <= budget else None
 
 
-def headline(results: Results) -> str:
+def tuned(results: Results) -> str:
+    """The tasks that have a preset of their own."""
     rows = []
     for task, title, score, budget in zip(HYBRID_TASKS, TITLES, PAPER["scores"], PAPER["steps"], strict=True):
-        paper, tuned, *others = (results.get(f"{script}-{task}") for script in ("hyar_paper", *HEADLINE_SCRIPTS))
+        paper, hyar, ppo = (results.get(f"{script}-{task}") for script in ("hyar_paper", "hyar", "ppo"))
         within = within_budget(results, task, budget)
-        longer = "the same" if tuned and tuned is within else cell(tuned)
-        rows.append(
-            [title, f"**{score:.2f}**<br>{short(budget)}", cell(paper), cell(within), longer, *map(cell, others)]
-        )
-    header = ["The HyAR paper", "`hyar_paper.py`, as published", "`hyar.py`, tuned and extended, in the paper's steps"]
-    return table(["", *header, "`hyar.py`, by default", "`ppo.py`, tuned", "Stable-Baselines3 PPO"], rows)
+        longer = "the same" if hyar and hyar is within else cell(hyar)
+        if paper or hyar or ppo:
+            rows.append(
+                [
+                    title,
+                    f"**{score:.2f}**<br>{short(budget)}",
+                    cell(paper),
+                    cell(within),
+                    longer,
+                    cell(ppo) if ppo else "",
+                ]
+            )
+    header = ["The HyAR paper", "`hyar_paper.py`, as published", "`hyar.py`, in the paper's steps"]
+    return table(["", *header, "`hyar.py`, by default", "`ppo.py`, by default"], rows)
 
 
 def published(results: Results) -> str:
-    """All but the row that the headline has."""
+    """All but the row that the README has."""
     rows = [
         [source + " ‡" * entry.get("second_hand", False), *("" if math.isnan(x) else f"{x:g}" for x in entry["scores"])]
         for source, entry in PUBLISHED.items()
@@ -124,19 +196,24 @@ def listed(scores: np.ndarray) -> str:
     return ", ".join("failed" if math.isnan(score) else number(score) for score in scores)
 
 
-def ablations(results: Results) -> str:
+def ablations(results: Results, of_general: bool = False) -> str:
     """A suite named X-without-Y beside the same seeds of X."""
     rows = []
     for name, without in results.items():
         whole_name, _, part = name.partition("-without-")
-        if part and (whole := results.get(whole_name)):
+        if part and ("-general-" in name) == of_general and (whole := results.get(whole_name)):
+            without = replace(without, runs=without.runs[: len(whole.runs)])
             same_seeds = replace(whole, runs=whole.runs[: len(without.runs)])
             sides = [(listed(side.scores), "" if side.failed else cost(side)[0]) for side in (same_seeds, without)]
             mean, low, high = gain(same_seeds.scores, without.scores)
             spread = "" if math.isnan(low) else f" ({number(low)} to {number(high)})"
             difference = "" if math.isnan(mean) else number(mean) + spread
-            rows.append([f"`{whole_name}`", part, *sides[0], *sides[1], difference])
+            rows.append([f"`{whole_name}`" + "°" * results[name].outdated, part, *sides[0], *sides[1], difference])
     return table(["Suite", "Part", "With it, by seed", "Steps", "Without it", "Steps", "Gain (95% interval)"], rows)
+
+
+def advice(results: Results) -> str:
+    return ablations(results, of_general=True)
 
 
 def every_seed(results: Results) -> str:
@@ -172,7 +249,7 @@ def races(results: Results) -> str:
         else:
             ratio = "" if math.isinf(our_time + its_time) else f"{its_time / our_time:.1f}"
         task = f"{ours.settings.get('env_id')} to {ours.settings.get('stop_return')}"
-        rows.append([f"{label(ours.suite.script)}, {task}", times(ours), times(peer), ratio])
+        rows.append([f"{label(ours.suite.script)}, {task}" + "°" * ours.outdated, times(ours), times(peer), ratio])
     return table(["", "Our seconds, by seed", "Stable-Baselines3's", "Ratio of medians"], rows)
 
 
@@ -182,12 +259,15 @@ def units(results: Results) -> str:
     for devices, trained, env_kwargs in (8, 8, "{}"), (32, 32, "{}"), (32, 8, '{"devices":32}'):
         if result := results.get(f"ppo_units-offloading-{trained}"):
             scores = result.versus_expert(env_kwargs)
-            mean = "" if result.failed else number(scores.mean())
+            mean = "" if result.failed else number(scores.mean()) + marks(result)
             rows.append([str(devices), str(trained), listed(scores), mean, *cost(result)])
     return table(["Devices", "Trained with", "Score, by seed", "Mean", "Steps", "CPU time"], rows)
 
 
-TABLES = {table.__name__: table for table in (headline, published, overall, ablations, races, units, every_seed)}
+TABLES = {
+    table.__name__: table
+    for table in (general, other_scripts, tuned, published, overall, ablations, advice, races, units, every_seed)
+}
 
 
 def filled(page: str, results: Results) -> str:

@@ -121,7 +121,7 @@ def commands(pattern):
 def test_every_new_run_in_the_docs_has_flags_that_its_script_takes():
     for name, flags in commands(r"(?:algos/|-m algos\.)(\w+)(?:\.py)? (--env-id [^;\n]*)"):
         flags = shlex.split(flags, comments=True)
-        assert parse_args(script(name).Args, flags).env_id == flags[1]
+        assert parse_args(script(name).Args, flags).env_id.endswith(flags[1])
 
 
 def test_every_benchmark_in_the_docs_has_something_to_run():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmark import growth
-from benchmark.applied import offloading, score
+from benchmark.applied import dispatch, energy, inventory, junction, offloading, score
 from tests.algos.support import train_tiny
 from tests.scripts import skip_pictures
 from wrappers import UsageError
@@ -45,9 +45,70 @@ def test_the_expert_is_well_ahead_of_random_play_and_of_a_constant_action():
     env = make_env("benchmark.applied:Offloading-v0")
     env.action_space.seed(0)
     constant = {"target": np.array([0, 1, 2, 3, 0, 0, 0, 0]), "power": np.full(8, 0.2, np.float32)}
-    expert = score.mean_cost(env, lambda seen: offloading.expert(env.unwrapped, seen), 3)
-    for policy in lambda _: env.action_space.sample(), lambda _: constant:
+    expert = score.mean_cost(env, lambda seen, _: offloading.expert(env.unwrapped, seen), 3)
+    for policy in lambda *_: env.action_space.sample(), lambda *_: constant:
         assert expert / score.mean_cost(env, policy, 3) < 0.8
+
+
+def test_a_day_of_inventory_by_hand():
+    env = inventory.Inventory(demand=0.0)
+    env.reset(seed=0)
+    order = {"order": np.array([1, 0, 0, 0]), "amount": np.full(4, 100.0)}
+    wait = order | {"order": np.zeros(4)}
+    assert [env.step(action)[1] for action in (order, wait, wait, wait, wait)] == [-60, 0, 0, 0, -25]
+    env.demand = np.array([1000.0, 0, 0, 0])
+    _, reward, _, _, info = env.step(wait)
+    assert reward == -8 * info["lost_sales"] == pytest.approx(-8 * 900, rel=0.15)
+
+
+def test_an_hour_of_energy_by_hand():
+    env = energy.Energy()
+    env.reset(seed=0)
+    action = {"gas": (1, [50.0]), "diesel": (0, 0), "charge": [19.0]}
+    for start in 15, 0:  # the battery draws 20 kW, so 70 are bought
+        env.load, env.price, env.stored = 100.0, 0.5, 0.0
+        assert env.step(action)[1] == pytest.approx(-(start + 4 + 0.18 * 50 + 0.5 * 70))
+    assert env.stored == 19
+
+
+def test_a_minute_of_dispatch_by_hand():
+    env = dispatch.Dispatch()
+    env.reset(seed=0)
+    env.refill([np.array([5, 1, 2, 1, 0, 0.7]), np.array([0.5, 3, 1, 0.7, 1, 0])])
+    assert env.action_masks().reshape(3, 6).astype(int).tolist() == [
+        [1, 1, 0, 0, 0, 1],
+        [0, 1, 0, 0, 0, 1],
+        [1, 0, 0, 0, 0, 1],
+    ]
+    queue, reward, *_ = env.step(([0, 1, 0], [2.0, 1.0, 1.0]))  # the third machine comes second to its job
+    assert reward == pytest.approx(-(0.3 * 6 + 0.2 * 2 + 2 * 2))
+    assert queue[0, :2].tolist() == [3, 0]
+
+
+@pytest.mark.parametrize("task", [inventory, energy, dispatch], ids=lambda task: task.__name__)
+def test_each_expert_keeps_to_its_spaces_and_far_outplays_random_play(task):
+    env = make_env(f"benchmark.applied:{task.__name__.rpartition('.')[2].title()}-v0")
+    env.action_space.seed(0)
+
+    def expert(seen, _):
+        action = task.expert(env.unwrapped, seen)
+        assert env.observation_space.contains(seen)
+        assert env.action_space.contains(action)
+        return action
+
+    assert score.mean_cost(env, expert, 2) < 0.5 * score.mean_cost(env, lambda *_: env.action_space.sample(), 2)
+
+
+def test_at_a_junction_longest_queue_beats_the_fixed_plan_and_one_process_holds_one_simulation():
+    pytest.importorskip("libsumo")
+    with junction.Junction("ingolstadt1") as env:
+        fixed, longest = (
+            score.mean_cost(env, lambda seen, _, rule=rule: rule(env, seen), 1)
+            for rule in (junction.fixed_time, junction.longest_queue)
+        )
+        assert longest < fixed
+        with pytest.raises(UsageError, match="--vectorization async"):
+            junction.Junction()
 
 
 def test_a_run_is_scored_against_the_expert_at_any_size(tmp_path, monkeypatch):

@@ -1,19 +1,25 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 
-from benchmark import report
+from algos.ppo import Args
+from benchmark import catalogue, report
 from benchmark.catalogue import HYBRID_TASKS, Suite, read_suites
+from benchmark.provenance import code_of, digest
 from benchmark.results import Result, gain, interquartile_mean, read_results
 from wrappers import UsageError
+from wrappers.training import parse_args
 
 
 def result(name, runs, **settings):
     usual = {"global_step": 2e6, "cpu_seconds": 60, "eval_return": 30, "eval_episodes": 2000}
     usual |= {"launch": "first", "processor": "Fast"}
     suite = Suite(*name.split("-", 1), "", range(1, len(runs) + 1))
-    return {name: Result(suite, settings, [run if "error" in run else usual | run for run in runs])}
+    made = Result(suite, settings, [run if "error" in run else usual | run for run in runs])
+    made.outdated = False
+    return {name: made}
 
 
 def test_the_interquartile_mean_drops_a_quarter_from_each_end_of_all_tasks():
@@ -28,18 +34,28 @@ def test_runs_are_resampled_within_their_own_task():
 
 def test_a_cell_has_the_score_its_cost_and_any_clipping():
     results = result("ppo-goal", [{"eval_success": 0.8}, {"eval_success": 0.9}], reward_min=0.0)
-    assert f"| Goal | **0.78**<br>300k |{' unmeasured |' * 3} **0.85**<br>2.0M, 60 s | unmeasured |" in report.headline(
+    assert f"| Goal | **0.78**<br>300k |{' unmeasured |' * 3} **0.85**†<br>2.0M, 60 s, 2 seeds |" in report.tuned(
         results
     )
     assert "| `ppo-goal` | 1 | 0.800, 0.900 | 0.850† |  | 2,000 | 2.0M | 60 s | Fast |" in report.every_seed(results)
+
+
+def test_the_general_table_has_each_kind_of_score_and_tells_unmeasured_from_not_taken():
+    results = result("ppo-general-goal", [{"eval_success": 0.8}] * 5)
+    results |= result("ppo-general-mobile-env", [{"eval_return": -1234.0, "random_return": -2000.0}])
+    results |= result("sb3_ppo_defaults-general-acrobot", [{"eval_return": -80.0}] * 5)
+    rows = report.general(results).splitlines()
+    assert "| Goal | HyAR paper: 0.78<br>300k | **0.80**<br>2.0M, 60 s | unmeasured |  |" in rows
+    assert "| mobile-env, held out | random play: −2000.0 | **−1,234**<br>2.0M, 60 s, 1 seed |  |  |" in rows
+    assert "| Acrobot |  | unmeasured |  | **−80**<br>2.0M, 60 s |" in rows
     assert "incomplete" in report.overall(results)
 
 
 def test_a_failed_run_leaves_no_mean():
     results = result("ppo-goal", [{"eval_success": 0.8}, {"error": "it broke"}])
-    assert "1 of 2 failed" in report.headline(results)
+    assert "1 of 2 failed" in report.tuned(results)
     assert "| `ppo-goal` | 1 | 0.800, failed |  |" in report.every_seed(results)
-    assert "| 1 of 2 failed |" in report.headline(result("hyar-goal", [{"global_step": 10}, {"error": "it broke"}]))
+    assert "| 1 of 2 failed |" in report.tuned(result("hyar-goal", [{"global_step": 10}, {"error": "it broke"}]))
 
 
 def test_one_seed_a_task_gives_no_interval():
@@ -70,12 +86,10 @@ def test_only_runs_within_the_papers_steps_count_at_its_budget():
 
     results = result("hyar-goal", runs(6e5)) | result("hyar-goal-budget", runs(2e5, 3e5))
     results |= result("hyar-hard-goal", runs(1e5, 4e5)) | result("hyar-move-8", runs(5e5))
-    rows = {
-        title: cells[2:4] for title, *cells in (row[2:].split(" | ") for row in report.headline(results).split("\n"))
-    }
-    assert rows["Goal"] == ["**0.50**<br>250k, 60 s", "**0.50**<br>600k, 60 s"]
-    assert rows["Hard Goal"] == ["unmeasured", "**0.50**<br>250k, 60 s"]
-    assert rows["Move 8"] == ["**0.50**<br>500k, 60 s", "the same"]
+    rows = {title: cells[2:4] for title, *cells in (row[2:].split(" | ") for row in report.tuned(results).split("\n"))}
+    assert rows["Goal"] == ["**0.50**<br>250k, 60 s, 2 seeds", "**0.50**<br>600k, 60 s, 1 seed"]
+    assert rows["Hard Goal"] == ["unmeasured", "**0.50**<br>250k, 60 s, 2 seeds"]
+    assert rows["Move 8"] == ["**0.50**<br>500k, 60 s, 1 seed", "the same"]
 
 
 def test_a_gain_has_welchs_interval_from_five_seeds():
@@ -119,18 +133,56 @@ def test_a_result_of_other_flags_is_refused(tmp_path):
         read_results(tmp_path)
 
 
-@pytest.mark.parametrize(("name", "older"), [("gamma", {"gamma": 0.5}), ("latent_waves", {})])
-def test_a_result_of_an_older_preset_is_refused(name, older, tmp_path):
-    saved = json.loads((report.Args().results / "hyar-goal-budget.json").read_text())
-    del saved["settings"][name]
-    saved["settings"] |= older
-    (tmp_path / "hyar-goal-budget.json").write_text(json.dumps(saved))
-    with pytest.raises(UsageError, match=f"a preset with another {name}\\. Run"):
-        read_results(tmp_path)
+@pytest.mark.parametrize(
+    ("settings", "code", "outdated"),
+    [({}, {}, False), ({"gamma": 0.5}, {}, True), ({}, {"algos/ppo.py": "older"}, True)],
+    ids=["current", "another preset", "other code"],
+)
+def test_a_result_of_an_older_preset_or_of_older_code_is_marked(settings, code, outdated):
+    suite = read_suites()["ppo-general-goal"]
+    today = json.loads(json.dumps(dataclasses.asdict(parse_args(Args, suite.words[1:]))))
+    run = {"eval_success": 0.5, "global_step": 10, "cpu_seconds": 1, "code": code_of(suite) | code}
+    assert ("°" in report.cell(Result(suite, today | settings, [run]))) == outdated
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("0.5", "0.6", True),
+        ("x *", "x +", True),
+        ("half", "a half", False),
+        ("= 1", "= 2", False),
+        ("x * ", "x*", False),
+    ],
+)
+def test_only_what_a_script_computes_counts_as_its_code(tmp_path, old, new, counts):
+    source = 'class Args:\n    rate = 1\ndef loss(x):\n    """half"""\n    return x * 0.5  # half\n'
+    (tmp_path / "a.py").write_text(source)
+    (tmp_path / "b.py").write_text(source.replace(old, new))
+    assert (digest(tmp_path / "a.py") != digest(tmp_path / "b.py")) == counts
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"[a]\nseeds = 1", "lacks something.*flags"),
+        ("[a]\nflags = ''\nseeds = 1".encode("utf-16"), "save it as UTF-8"),
+        ("[a]\r\nflags = '--seed 2'\r\nseeds = 1".encode("utf-8-sig"), None),
+    ],
+)
+def test_suites_as_editors_save_them(tmp_path, monkeypatch, saved, message):
+    monkeypatch.setattr(catalogue, "ROOT", tmp_path)
+    (tmp_path / "benchmark" / "suites").mkdir(parents=True)
+    (tmp_path / "benchmark" / "suites" / "ppo.toml").write_bytes(saved)
+    if message:
+        with pytest.raises(UsageError, match=message):
+            read_suites()
+    else:
+        assert read_suites()["ppo-a"].command == "algos/ppo.py --seed 2"
 
 
 def test_the_curves_draw_each_seeds_success():
-    results = result("hyar-goal", [{"curve": [[10, 1.5, 30, 0.25], [20, 3.5, 40, 0.5]]}])
+    results = result("hyar-general-goal", [{"curve": [[10, 1.5, 30, 0.25], [20, 3.5, 40, 0.5]]}])
     (line,) = report.curves(results, 1, "seconds").axes[1].lines
     assert line.get_xydata().tolist() == [[1.5, 0.25], [3.5, 0.5]]
 

@@ -1,6 +1,7 @@
 """The launcher, with a stand-in for a script so that each run takes milliseconds."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -65,6 +66,19 @@ def test_a_second_launch_skips_what_is_finished_and_completes_the_rest(launch, t
     assert "mean return 2.0000" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("outdated", "expected"), [(False, ["3"]), (True, ["1", "2", "3"])])
+def test_seeds_are_added_to_a_result_unless_it_is_out_of_date(launch, tmp_path, monkeypatch, outdated, expected):
+    monkeypatch.setattr(scores.Result, "outdated", outdated)
+    assert [run["seed"] for run in launch(seeds=2)[1]["runs"]] == [1, 2]
+    shutil.rmtree(tmp_path / "work")
+    _, results, calls = launch()
+    assert (calls, [run["seed"] for run in results["runs"]], results["settings"]) == (
+        expected,
+        [1, 2, 3],
+        {"rate": "1"},
+    )
+
+
 def test_runs_of_other_flags_or_other_code_are_never_reused(launch, tmp_path):
     assert launch()[2] == ["1", "2", "3"]
     assert launch()[2] == []
@@ -89,7 +103,7 @@ def test_a_real_script_leaves_its_summary_settings_and_curve(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"suites": ["hybird"]}, "no suite 'hybird'. Choose from: hybrid, classic"),
+        ({"suites": ["hybird"]}, "no suite 'hybird'. Choose from: general, hybrid, classic"),
         ({"scripts": ["sac"]}, "no script 'sac'"),
         ({"tasks": ["pong"]}, "no task 'pong'"),
         ({"tasks": ["cartpole"]}, "nothing to run"),
@@ -106,8 +120,8 @@ def test_bad_input_stops_before_any_job(change, message, tmp_path, monkeypatch):
 
 
 def test_a_group_is_narrowed_by_script_and_task():
-    chosen = select(["hybrid", "ppo-goal"], ["hyar", "ppo"], ["goal"])
-    assert [suite.name for suite in chosen] == ["hyar-goal", "ppo-goal"]
+    chosen = select(["hybrid", "ppo-platform"], ["hyar", "ppo"], ["platform"])
+    assert [suite.name for suite in chosen] == ["hyar-platform", "ppo-platform"]
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_end(tmp_path):
@@ -118,8 +132,7 @@ def test_a_long_curve_is_thinned_and_keeps_its_end(tmp_path):
 
 def test_the_ablations_group_has_each_ablation_with_its_whole_and_no_other_suite():
     ablations = {name for name in read_suites() if "-without-" in name}
-    wholes = {"hyar-goal-budget", "hyar-platform", "hyar-goal-extras", "hyar-platform-extras", "ppo-goal-short"}
-    assert {name.partition("-without-")[0] for name in ablations} == wholes
+    wholes = {name.partition("-without-")[0] for name in ablations}
     assert {suite.name for suite in select(["ablations"], [], [])} == ablations | wholes
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-ENV_IDS = ["Platform-v0", "Goal-v0", "HardGoal-v0", "CatchPoint-v0", "HardMove-v0"]
+ENV_IDS = ["Platform-v0", "Goal-v0", "HardGoal-v0", "CatchPoint-v0", "HardMove-v0", "Moving-v0", "Sliding-v0"]
 
 
 def action(env, choice, *parameters):

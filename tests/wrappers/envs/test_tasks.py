@@ -53,7 +53,7 @@ def test_replays_a_recording_of_the_original(episode):
 
 
 def test_step_limits_are_those_of_the_original_code():
-    assert [gym.make(env_id).spec.max_episode_steps for env_id in ENV_IDS] == [200, None, None, 25, 30]
+    assert [gym.make(env_id).spec.max_episode_steps for env_id in ENV_IDS] == [200, None, None, 25, 30, None, None]
 
 
 def test_parameters_are_clipped_to_their_own_box():

@@ -32,7 +32,7 @@ def test_agrees_with_single_environments_across_resets(env_id, mode, limit):
     assert (native.action_space, native.observation_space) == (sync.action_space, sync.observation_space)
     assert_equal(comparable(native.reset(seed=7)), comparable(sync.reset(seed=7)))
     episodes = 0
-    for step, actions in enumerate(random_batches(native, 35)):
+    for step, actions in enumerate(random_batches(native, 205 if "ing" in env_id and not limit else 35)):
         result = native.step(compact(actions) if step % 2 else actions)
         assert_equal(comparable(result), comparable(sync.step(actions)))
         ended = result[2] | result[3]

@@ -46,7 +46,7 @@ class RewardScaler(nn.Module):
 
     That size is the mean magnitude of the non-zero rewards, times how many of them a value adds up: an episode's, but
     at least one and at most 1 / (1 − gamma). Where the agent cannot change their number, a constant changes nothing.
-    Then, if `may_centre`, their usual level is taken off, and the size falls to that of a sum of their absolute deviations.
+    Then, if `may_centre`, their usual level is taken off, and the size falls to that of a sum of their deviations.
     """
 
     def __init__(
