@@ -127,6 +127,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 SEARCH_POINTS = 256
 MANY_CHOICES = 4096
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "tau": {"low": 0.01, "high": 0.3, "log": True},
+    "exploration_noise": {"low": 0.05, "high": 0.5, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -135,6 +141,7 @@ class Args(RunArgs):
 
     algorithm = "hyar"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     formerly = FORMERLY
 
     total_timesteps: PositiveCount = 500_000
@@ -196,7 +203,7 @@ class Args(RunArgs):
     """shrink the actor's gradient as its output nears the bound it is pushed towards"""
     max_grad_norm: Positive = 10.0
     """limit of the actor's gradient norm"""
-    candidate_rows: Annotated[int, Range(1, 1024)] = 4
+    candidate_rows: Annotated[int, Range(1, 1024)] = 16
     """nearest rows among which the critic picks; 1 takes the nearest, as the paper does"""
     codes_by_row: bool = True
     """the actor proposes another u for each of those rows; --search-actions takes the place of this"""
@@ -786,9 +793,9 @@ def make_agent(task: Task, args: Args) -> Agent:
     return (SearchingAgent if args.search_actions else RowCodesAgent if args.codes_by_row else Agent)(task, args)
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
-    agent = load_agent(run_dir, Args, make_agent)
+    agent = load_agent(run_dir, Args, make_agent, sample)
     return agent.task.user_policy(agent.act)
 
 

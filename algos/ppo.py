@@ -90,7 +90,7 @@ CONTINUOUS_TASKS = (
 )
 QUICK = PLAIN | {  # for small tasks, which these presets solve in seconds
     "total_timesteps": 100_000, "num_envs": 16, "num_steps": 32, "num_minibatches": 2, "update_epochs": 8,
-    "observation_scaling": "standardise", "learning_rate": 2e-3, "gae_lambda": 0.9,
+    "observation_scaling": "standardise", "initial_log_std": -0.5, "learning_rate": 2e-3, "gae_lambda": 0.9,
 }
 CLASSIC = QUICK | {
     "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,
@@ -134,6 +134,13 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "gae_lambda": [0.5, 0.7, 0.8, 0.9, 0.95],
+    "update_epochs": [2, 4, 8],
+    "parameter_ent_coef": {"low": 1e-3, "high": 0.1, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -142,6 +149,7 @@ class Args(RunArgs):
 
     algorithm = "ppo"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     formerly = FORMERLY
     takes_images = True
     takes_many_choices = True
@@ -169,8 +177,8 @@ class Args(RunArgs):
     """units in each of the two hidden layers of the actor and the critic, or in the one after an image torso"""
     activation: Literal["tanh", "relu"] = "tanh"
     """what follows those two layers; an image torso always has ReLU"""
-    initial_log_std: Annotated[float, Range(-10, 2)] = -0.5
-    """log deviation of the parameters at the start, as a share of each one's half-range"""
+    initial_log_std: Annotated[float, Range(-10, 2)] | None = None
+    """log deviation of the parameters at the start, in half-ranges; None for -0.5, or in a mixture nearly its limit"""
     mixture_components: Annotated[int, Range(1, 64)] | None = None
     """Gaussians side by side in each parameter's distribution; None for 8 if choices come with up to 16, else 1"""
     mixture_tilt: bool = True
@@ -211,7 +219,7 @@ class Args(RunArgs):
     """weight of the value loss"""
     ent_coef: NonNegative = 0.01
     """weight of the entropy bonus"""
-    parameter_ent_coef: NonNegative | None = 0.04
+    parameter_ent_coef: NonNegative | None = 0.05
     """another weight for the parameters' entropy; None for --ent-coef"""
     anneal_entropy: bool = True
     """lower both weights linearly to 0 over the run"""
@@ -418,7 +426,8 @@ class ParameterHead(nn.Module):
         self.parabola = constant(2 * np.stack([centres, centres**2]), torch.float32)
         # A mean for each Gaussian. A mixture adds a logit for each, and perhaps a slope and a curvature for them all.
         outputs = 1 if count == 1 else 2 * count + 2 * args.mixture_tilt
-        sizes = width, outputs, torch.full((count,), args.initial_log_std)
+        usual = -0.5 if count == 1 else 1.0  # wide enough to leave no gaps between a mixture's Gaussians
+        sizes = width, outputs, torch.full((count,), usual if args.initial_log_std is None else args.initial_log_std)
         self.owned = OwnedParameters(self.slots, *sizes) if self.slots.num_owned else None
         self.shared = SharedParameters(task, *sizes) if len(task.actions.shared_slots) else None
 

@@ -22,7 +22,7 @@ TANGLED_OWNERSHIP = {"action[0][0]": {"0": [0]}, "action[0][1]": {"0": [0, 1], "
 def make_learner(actions=HYBRID, owners=None, masked=False, observations=VECTOR, device="cpu", joint=True, **settings):
     torch.manual_seed(0)
     plain = {"observation_scaling": "none", "scale_rewards": False, "mixture_components": 1, "parameter_ent_coef": None}
-    args = Args(**{"env_id": "any"} | plain | FORMERLY | settings)
+    args = Args(**{"env_id": "any"} | plain | {"initial_log_std": -0.5} | FORMERLY | settings)
     task = Task(observations, ActionLayout(actions, owners), masked, takes_images=True, joint=joint)
     return Learner(Agent(task, args), args, torch.device(device))
 

@@ -104,7 +104,8 @@ class Scaler(nn.Module):
         if self._compress and is_early:
             small, large = (_decile(np.abs(rows), which) for which in (1, 9))
             one_sign = np.minimum((rows < 0).mean(axis=0), (rows > 0).mean(axis=0)) < 0.02
-            self.knee.copy_(torch.from_numpy(np.maximum(small, 1e-12 * large) * (one_sign & (large > _WIDE * small))))
+            is_wide = one_sign & (large > _WIDE * small) & ((rows != 0).mean(axis=0) > 0.75)
+            self.knee.copy_(torch.from_numpy(np.maximum(small, 1e-12 * large) * is_wide))
             self._note_wide()
         knee = self.knee.cpu().numpy()
         rows[:, knee > 0] = np.arcsinh(rows[:, knee > 0] / knee[knee > 0])
