@@ -98,6 +98,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "tau": {"low": 0.005, "high": 0.2, "log": True},
+    "exploration_noise": {"low": 0.05, "high": 0.5, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -106,6 +112,7 @@ class Args(RunArgs):
 
     algorithm = "ddpg"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     formerly = FORMERLY
     takes_images = True
 
@@ -473,9 +480,9 @@ def exploration(args: Args, episodes: int, progress: float) -> tuple[float, floa
     )
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
-    agent = load_agent(run_dir, Args, Agent)
+    agent = load_agent(run_dir, Args, Agent, sample)
     return agent.task.user_policy(agent.act)
 
 

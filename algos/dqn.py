@@ -111,6 +111,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "n_step": [1, 3, 5],
+    "exploration_fraction": {"low": 0.05, "high": 0.6, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -119,6 +125,7 @@ class Args(RunArgs):
 
     algorithm = "dqn"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     formerly = FORMERLY
     takes_images = True
 
@@ -391,9 +398,9 @@ class Learner:
         torch._foreach_copy_(self.targets, self.online)
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
-    agent = load_agent(run_dir, Args, Agent)
+    agent = load_agent(run_dir, Args, Agent, sample)
     return agent.task.user_policy(agent.act)
 
 

@@ -63,6 +63,12 @@ PAPER_TASKS: dict[str, dict[str, Any]] = {  # each total is the paper's budget p
     "HardMove-v0": {"total_timesteps": 1_145_000, "buffer_size": 1_000_000},
 }
 PRESETS = {"default": ANY_TASK | PAPER_TASKS, "paper": ANY_TASK | PAPER_TASKS, "general": ANY_TASK}
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "tau": {"low": 0.002, "high": 0.1, "log": True},
+    "exploration_noise": {"low": 0.05, "high": 0.5, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -71,6 +77,7 @@ class Args(RunArgs):
 
     algorithm = "hyar_paper"
     presets = PRESETS
+    search_space = SEARCH_SPACE
 
     observation_scaling: ObservationScaling = "none"
     """by running mean and deviation, from the observation's range to [-1, 1], or not at all"""
@@ -370,9 +377,9 @@ def check_settings(args: Args, task: Task) -> None:
         raise UsageError("The replay could never fill a batch. Raise --buffer-size to at least --batch-size.")
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`."""
-    agent = load_agent(run_dir, Args, Agent)
+    agent = load_agent(run_dir, Args, Agent, sample)
     return agent.task.user_policy(agent.act)
 
 

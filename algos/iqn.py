@@ -121,6 +121,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 # fmt: on
 USUAL_ETA = {"neutral": 0.0, "cvar": 0.25, "wang": -0.75, "cpw": 0.71, "pow": -2.0}
 Quantiles = Annotated[int, Range(1, 1024)]
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "n_step": [1, 3, 5],
+    "exploration_fraction": {"low": 0.05, "high": 0.6, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -129,6 +135,7 @@ class Args(RunArgs):
 
     algorithm = "iqn"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     formerly = FORMERLY
     takes_images = True
 
@@ -588,12 +595,12 @@ def of_choice(quantiles: Tensor, choice: Tensor) -> Tensor:
     return quantiles.gather(2, choice[:, None, None].expand(-1, quantiles.shape[1], 1)).squeeze(2)
 
 
-def load_policy(run_dir: str | Path) -> Callable[..., Any]:
+def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
 
     If the run was recurrent, call its `reset()` before each episode.
     """
-    agent = load_agent(run_dir, Args, Agent)
+    agent = load_agent(run_dir, Args, Agent, sample)
     return agent.task.user_policy(Policy(agent))
 
 

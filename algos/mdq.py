@@ -81,6 +81,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 MIN_ALPHA, MAX_ALPHA = 1e-8, 1e8  # where no action matters, the temperature would otherwise fall until it is 0
 Depth = Annotated[int, Range(0, 16)]
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "tau": {"low": 0.005, "high": 0.2, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -89,6 +94,7 @@ class Args(RunArgs):
 
     algorithm = "mdq"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     can_sample_actions = True
 
     env_id: str = "Pendulum-v1"

@@ -83,6 +83,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {"*": PAPER},
 }
 # fmt: on
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 1e-3, "high": 3e-2, "log": True},
+    "horizon": [3, 8, 15, 25],
+    "random_action_share": {"low": 0.02, "high": 0.3, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -91,6 +96,8 @@ class Args(RunArgs):
 
     algorithm = "mpc"
     presets = PRESETS
+    search_space = SEARCH_SPACE
+    why_not_exported = "it plans each action anew, by drawing plans at random and playing them out in its model"
 
     # Planning makes every step costly, so runs and evaluations are shorter than in the other scripts.
     total_timesteps: PositiveCount = 10_000
@@ -512,12 +519,14 @@ def updates_in_round(args: Args, stored: int) -> int:
     return math.ceil(args.replay_passes * stored / args.batch_size) if args.replay_passes else args.gradient_steps
 
 
-def load_policy(run_dir: str | Path, reward_function: RewardFunction | None = None) -> Callable[..., Any]:
+def load_policy(
+    run_dir: str | Path, reward_function: RewardFunction | None = None, sample: bool = False
+) -> Callable[..., Any]:
     """The trained policy, as a function from an observation (and its `info`, for masks) to an action for `env.step`.
 
     Loading imports nothing that a run names. If it was trained with `--reward-function`, pass the function itself.
     """
-    agent = load_agent(run_dir, Args, partial(Agent, reward_function=reward_function))
+    agent = load_agent(run_dir, Args, partial(Agent, reward_function=reward_function), sample)
     if reward_function is not None:
         check_reward_function(reward_function, agent.task, torch.device("cpu"))
     elif agent.args.reward_function is not None:

@@ -96,6 +96,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 # fmt: on
 
 Reduction = Literal["mean", "sum"]
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
+    "actor_learning_rate": {"low": 1e-3, "high": 3e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "ent_coef": {"low": 1e-3, "high": 0.1, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -104,6 +110,7 @@ class Args(RunArgs):
 
     algorithm = "option_critic"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     takes_images = True
     can_sample_actions = True
 

@@ -58,6 +58,12 @@ PAPER_TASKS: dict[str, dict[str, Any]] = {
     "HardGoal-v0": {"total_timesteps": 300_000, "observation_scaling": "bounds"},
 }
 PRESETS = {"default": ANY_TASK | PAPER_TASKS, "paper": ANY_TASK | PAPER_TASKS, "general": ANY_TASK}
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "gae_lambda": [0.5, 0.7, 0.8, 0.9, 0.95],
+    "ent_coef": {"low": 1e-3, "high": 0.1, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -66,6 +72,7 @@ class Args(RunArgs):
 
     algorithm = "ppo_paper"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     can_sample_actions = True
 
     observation_scaling: ObservationScaling = "none"

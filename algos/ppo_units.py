@@ -16,7 +16,7 @@ docs/ppo-units.md says how the units are read from the spaces.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -55,6 +55,12 @@ __all__ = ["Args", "load_policy", "train"]
 
 # The defaults of Args are the general preset, and no task has another.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {"default": {}, "general": {}}
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "gae_lambda": [0.1, 0.3, 0.6, 0.9],
+    "ent_coef": {"low": 1e-3, "high": 0.1, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -63,6 +69,7 @@ class Args(RunArgs):
 
     algorithm = "ppo_units"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     takes_many_choices = True
     can_sample_actions = True
     takes_any_number_of_units = True
@@ -370,16 +377,8 @@ def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = 
     Give `env` if it has another number of units than in training. With `sample` it draws its actions, as in training.
     """
     agent = load_agent(run_dir, Args, lambda task, args: Agent(with_other_units(task, env) if env else task, args))
-    policy = agent.task.user_policy(partial(agent.act, sample=sample))
-
-    @wraps(policy)
-    def act(observation: Any, info: dict[str, Any] | None = None) -> Any:
-        try:
-            return policy(observation, info)
-        except UsageError as error:
-            raise UsageError(f"{error} For another number of units, call load_policy(run_dir, env).") from None
-
-    return act
+    advice = "For another number of units, call load_policy(run_dir, env)."
+    return agent.task.user_policy(partial(agent.act, sample=sample), advice)
 
 
 def learn(run: Run, learner: Learner, args: Args) -> None:

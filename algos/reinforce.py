@@ -69,6 +69,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+SEARCH_SPACE = {  # for `hybridrl tune`
+    "learning_rate": {"low": 3e-4, "high": 2e-2, "log": True},
+    "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
+    "ent_coef": {"low": 1e-3, "high": 0.1, "log": True},
+}
 
 
 @dataclass(kw_only=True)
@@ -77,6 +82,7 @@ class Args(RunArgs):
 
     algorithm = "reinforce"
     presets = PRESETS
+    search_space = SEARCH_SPACE
     takes_many_choices = True
     can_sample_actions = True
 

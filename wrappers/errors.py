@@ -1,5 +1,7 @@
 """The one exception for input that the user can correct."""
 
+import importlib.util
+
 
 class UsageError(ValueError):
     """Bad input. The message names the cause and the cure, so the scripts print it without a traceback."""
@@ -11,3 +13,9 @@ def add_location(error: Exception, where: str) -> None:
         error.args = (f"{where}: {error}",)
     else:
         error.add_note(f"{where}.")
+
+
+def require_extra(extra: str, needed_by: str, *modules: str) -> None:
+    """Refuse to go on unless these modules, which the extra installs, are there."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UsageError(f'{needed_by} needs the {extra} extra. In the HybridRL folder, run: pip install ".[{extra}]"')

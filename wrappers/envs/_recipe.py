@@ -81,6 +81,13 @@ class Recipe:
             gym.registry[spec.id] = spec
 
 
+class SavedRecipe(Recipe):
+    """A loaded policy's. It is pickled as names alone, so that the policy needs none of the environment's code."""
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return vars(self), {}, None
+
+
 def _with_arguments(words: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
     """Each wrapper's name, and the `key=value` words that follow it."""
     wrappers: list[tuple[str, dict[str, Any]]] = []

@@ -14,6 +14,7 @@ from wrappers.training.run.checkpoint import load_agent, load_run
 from wrappers.training.run.folder import read_episodes, read_metrics
 from wrappers.training.run.progress import multiples_passed
 from wrappers.training.run.run import Run
+from wrappers.training.run.watching import Validation, on_validation
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.command_line import command_line, parse_args
 from wrappers.training.settings.ranges import (
@@ -61,6 +62,7 @@ __all__ = [
     "Step",
     "Task",
     "Units",
+    "Validation",
     "Width",
     "adam",
     "adamw",
@@ -69,6 +71,7 @@ __all__ = [
     "load_agent",
     "load_run",
     "multiples_passed",
+    "on_validation",
     "parse_args",
     "plot_embedding",
     "plot_episodes",

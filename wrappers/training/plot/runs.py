@@ -21,7 +21,7 @@ _USUAL_METRICS = {"charts/episodic_return": "Training return", "eval/return": "E
 _INCIDENTAL = (
     *("seed", "exp_name", "run_dir", "resume", "evaluate", "versions", "cuda", "num_threads", "vectorization"),
     *("track", "wandb", "checkpoint_", "capture_video", "log_frequency", "eval_episodes"),
-    *("index_kwarg", "max_restarts", "step_timeout"),
+    *("index_kwarg", "max_restarts", "step_timeout", "settings", "log_info", "tensorboard", "keep_best"),
 )
 _MAX_PANELS, _MAX_EXPERIMENTS = 48, 40
 _LINE_STYLES = ("-", "--", "-.", ":")  # one for each round of the ten colours

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import sys
 import time
 import zipfile
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from wrappers.envs._recipe import Recipe
+from wrappers.envs._recipe import SavedRecipe
 from wrappers.errors import UsageError
 from wrappers.training.optimisers import set_group_rate
 from wrappers.training.replay.keep_newest import states_with_newest
@@ -56,20 +57,26 @@ class Checkpoints:
 
     def save(self, progress: dict[str, Any]) -> None:
         began = time.perf_counter()
+        flush_logs(self._folder)
+        self._write(self._folder, progress, self._states())
+        self.global_step, self.seconds = progress["global_step"], progress["seconds"]
+        self._save_took = time.perf_counter() - began
+
+    def save_without_replay(self, folder: Path, progress: dict[str, Any]) -> None:
+        self._write(folder, progress, states_with_newest(self._parts, 1))
+
+    def _write(self, folder: Path, progress: dict[str, Any], parts: dict[str, Any]) -> None:
         self._require_finite_weights(progress["global_step"])
         checkpoint = {
             "format_version": FORMAT_VERSION,
             "algorithm": self._args.algorithm,
             "settings": dataclasses.asdict(self._args),
             "task": self._task.to_data(),
-            "progress": progress,
-            "parts": self._states(),
+            "progress": progress | {"script": _copied_script(type(self._args))},
+            "parts": parts,
         }
-        flush_logs(self._folder)
-        with write_whole(self._folder / CHECKPOINT) as file:
+        with write_whole(folder / CHECKPOINT) as file:
             torch.save(checkpoint, file)
-        self.global_step, self.seconds = progress["global_step"], progress["seconds"]
-        self._save_took = time.perf_counter() - began
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         for name, part in self._parts.items():
@@ -96,6 +103,16 @@ class Checkpoints:
                         f"Training diverged: {name}.{key} is NaN or infinite at step {global_step:,}. "
                         "Try lower learning rates."
                     )
+
+
+def _copied_script(args_class: type[RunArgs]) -> str | None:
+    """The file of a script that is not ours. Ours of the same name might load its weights, and act otherwise."""
+    module = sys.modules.get(args_class.__module__)
+    file, loader = getattr(module, "__file__", None), getattr(module, "load_policy", None)
+    if not file or getattr(loader, "__module__", None) != args_class.__module__:
+        return None
+    ours = Path(__file__).resolve().parents[3] / "algos" / f"{args_class.algorithm}.py"
+    return None if Path(file).resolve() == ours else str(Path(file).resolve())
 
 
 def read_checkpoint(folder: Path, algorithm: str) -> dict[str, Any]:
@@ -143,12 +160,22 @@ def load_run(run_dir: str | Path, args_class: type[_Args]) -> tuple[_Args, Task,
     saved = dict(args_class.formerly) | saved
     args = args_class(**settings | {field.name: saved[field.name] for field in fields if field.name in saved})
     task = Task.from_data(checkpoint["task"])
-    task.recipe = Recipe(vars(args))
+    task.recipe = SavedRecipe(vars(args))
     return args, task, checkpoint["parts"]
 
 
-def load_agent(run_dir: str | Path, args_class: type[_Args], build: Callable[[Task, _Args], _Agent]) -> _Agent:
-    """`build(task, args)` for a saved run, with the weights of the part that the script gave as `agent`."""
+def load_agent(
+    run_dir: str | Path, args_class: type[_Args], build: Callable[[Task, _Args], _Agent], sample: bool = False
+) -> _Agent:
+    """`build(task, args)` for a saved run, with the weights of the part that the script gave as `agent`.
+
+    `sample` is the caller's wish to draw actions, which is refused if the script has no stochastic policy.
+    """
+    if sample and not args_class.can_sample_actions:
+        raise UsageError(
+            f"sample=True needs a stochastic policy, and {args_class.algorithm} has none to draw from. "
+            "Leave that out, or train with algos/ppo.py."
+        )
     args, task, parts = load_run(run_dir, args_class)
     with torch.random.fork_rng(devices=[]):  # building networks draws numbers, and these are the caller's
         agent = build(task, args)

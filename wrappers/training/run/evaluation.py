@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from wrappers.training.task.environments import Environments, Episodes
+from wrappers.training.task.info import logged_means, logged_names
 from wrappers.training.task.task import BatchPolicy, StatefulPolicy
 
 
@@ -20,6 +21,8 @@ class Score:
     successes: np.ndarray  # NaN where the environment did not say
     cut: tuple[int, ...] = ()
     steps: int = 0
+    details: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # `length` and `cut`
+    logged: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # what --log-info asked for
 
     @property
     def episodes(self) -> int:
@@ -53,7 +56,12 @@ class Score:
         return f" ({len(self.cut):,} of {self.episodes:,} cut, at up to {max(self.cut):,} steps)" if self.cut else ""
 
     def metrics(self) -> dict[str, float]:
-        return {"eval/return": self.mean_return} | ({} if self.success is None else {"eval/success": self.success})
+        means = {"return": self.mean_return, "success": self.success, **logged_means(self.logged)}
+        return {f"eval/{name}": value for name, value in means.items() if value is not None}
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """All that is known of each episode."""
+        return {"return": self.returns, "success": self.successes, **self.details, **self.logged}
 
 
 class Limit(NamedTuple):
@@ -85,11 +93,13 @@ def evaluate(
     envs.reset(seed, copies)
     shares = np.bincount(np.arange(episodes) % copies)
     left, ended, cut, overtime = shares.copy(), np.ones(copies, bool), list[int](), 0
-    played, places = list[Episodes](), list[np.ndarray]()
+    played, places, logged, were_cut = list[Episodes](), list[np.ndarray](), list[np.ndarray](), list[bool]()
     reset = policy.reset if isinstance(policy, StatefulPolicy) else None
 
-    def keep(which: np.ndarray, these: Episodes) -> None:
+    def keep(which: np.ndarray, these: Episodes, values: np.ndarray, is_cut: bool) -> None:
         played.append(these)
+        logged.append(values)
+        were_cut.extend([is_cut] * len(values))
         places.append(((shares - left) * copies + np.arange(copies))[which])
 
     while left.any():
@@ -106,7 +116,8 @@ def evaluate(
         ended = step.terminated | step.truncated
         if len(finished.returns):
             whole = ended & ~step.lost  # an episode that a failing copy lost is played again
-            keep(counted := whole & (left > 0), Episodes(*(values[left[whole] > 0] for values in finished)))
+            counted, due = whole & (left > 0), left[whole] > 0
+            keep(counted, Episodes(*(values[due] for values in finished)), envs.logged[due], is_cut=False)
             left -= counted
             if limit and (longest := int(finished.lengths.max())) > limit.usual:
                 lengths = np.concatenate([each.lengths for each in played])
@@ -114,9 +125,12 @@ def evaluate(
                     limit = limit._replace(usual=longest)  # the task has shown a clock that training never reached
         if limit and (over := (envs.lengths >= limit.usual) & (left > 0)).any():
             if overtime >= limit.overtime:
-                keep(over, Episodes(envs.returns[over], envs.lengths[over], np.full(over.sum(), np.nan)))
+                so_far = Episodes(envs.returns[over], envs.lengths[over], np.full(over.sum(), np.nan))
+                keep(over, so_far, envs.totals.of(over), is_cut=True)
                 cut, left[over] = cut + envs.lengths[over].tolist(), 0
             overtime += int(over.sum())
 
     result, order = score(played), np.concatenate(places).argsort()
-    return Score(result.returns[order], result.successes[order], tuple(cut), result.steps)
+    details = {"length": np.concatenate([each.lengths for each in played])[order], "cut": np.array(were_cut)[order]}
+    by_name = dict(zip(logged_names(envs.logged_keys), np.concatenate(logged)[order].T, strict=True))
+    return Score(result.returns[order], result.successes[order], tuple(cut), result.steps, details, by_name)

@@ -19,14 +19,14 @@ from wrappers.training.settings.saved import CONFIG
 
 __all__ = ["CHECKPOINT", "EPISODES", "METRICS", "read_episodes", "read_metrics", "write_whole"]
 
-SUMMARY, VIDEOS = "summary.json", "videos"
+SUMMARY, VIDEOS, EVALUATION = "summary.json", "videos", "evaluation.csv"
 
 
 def new_folder_path(run_dir: str | None, name: str, env_id: str, seed: int) -> Path:
     """Where a new run will go. Nothing is created yet."""
     if run_dir is None:
         moment = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        return Path("runs", f"{_file_name(short_name(env_id))}__{_file_name(name)}__{seed}__{moment}")
+        return Path("runs", f"{file_name(short_name(env_id))}__{file_name(name)}__{seed}__{moment}")
     path = Path(run_dir).expanduser()
     try:
         _require_unused(path)
@@ -35,7 +35,7 @@ def new_folder_path(run_dir: str | None, name: str, env_id: str, seed: int) -> P
     return path
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text).encode()[:100].decode(errors="ignore")
 
 
@@ -110,7 +110,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def rewind(folder: Path, global_step: int) -> int:
     """Forget what a run wrote after the checkpoint that it resumes from. Return the step of the last row left."""
     last_row = rewind_tables(folder, global_step)
-    (folder / SUMMARY).unlink(missing_ok=True)
+    for name in SUMMARY, EVALUATION:
+        (folder / name).unlink(missing_ok=True)
     for clip in (folder / VIDEOS).glob("step-*"):
         if (match := re.fullmatch(r"step-(\d+)\.(mp4|\d+\.partial)", clip.name)) and int(match[1]) > global_step:
             clip.unlink()

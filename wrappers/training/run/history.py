@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from wrappers.envs._names import may_be_the_same
 from wrappers.training.run.evaluation import Limit, Score
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.task.environments import Episodes
@@ -28,7 +29,10 @@ class History:
     def of(cls, checkpoint: dict[str, Any] | None, args: RunArgs) -> Self:
         history = cls(**checkpoint["progress"].get("history", {})) if checkpoint else cls()
         names = "env_kwargs", "max_episode_steps"
-        if checkpoint and any(checkpoint["settings"][name] != getattr(args, name) for name in names):
+        if checkpoint and (
+            any(checkpoint["settings"][name] != getattr(args, name) for name in names)
+            or not may_be_the_same(checkpoint["settings"]["env_id"], args.env_id)
+        ):
             return cls(restarts=history.restarts)  # another task is being evaluated
         return history
 

@@ -1,8 +1,8 @@
-"""Where a run's metrics go: `metrics.jsonl`, `episodes.csv`, Weights & Biases and the progress bar."""
+"""Where a run's metrics go: `metrics.jsonl`, `episodes.csv`, TensorBoard, Weights & Biases and the progress bar."""
 
 import collections
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import SupportsFloat
 
@@ -14,11 +14,13 @@ from wrappers.envs._names import short_name
 from wrappers.errors import UsageError
 from wrappers.training.console import say
 from wrappers.training.run.evaluation import score
+from wrappers.training.run.events import Events
 from wrappers.training.run.tables import append_episodes, append_metrics
 from wrappers.training.run.tracking import Tracker
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.presets import preset_settings
 from wrappers.training.task.environments import Episodes
+from wrappers.training.task.info import logged_means, logged_names
 from wrappers.training.task.task import Task
 
 _RECENT_EPISODES = 100
@@ -52,7 +54,17 @@ class Log:
     The run's last row waits between the two for the final score, and a checkpoint holds it meanwhile.
     """
 
-    def __init__(self, folder: Path, tracker: Tracker, global_step: int, total_timesteps: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        tracker: Tracker,
+        global_step: int,
+        total_timesteps: int,
+        logged_keys: Sequence[str] = (),
+        tensorboard: bool = False,
+    ) -> None:
+        self._logged_names, self._logged = logged_names(logged_keys), list[np.ndarray]()
+        self._events = Events(folder) if tensorboard else None
         self.metrics: dict[str, SupportsFloat] = {}
         self.row: dict[str, float] | None = None
         self._episodes: list[Episodes] = []
@@ -73,8 +85,10 @@ class Log:
             disable=None,  # where the output is not a terminal
         )
 
-    def add_episodes(self, episodes: Episodes, global_step: int) -> None:
+    def add_episodes(self, episodes: Episodes, global_step: int, logged: np.ndarray | None = None) -> None:
         if len(episodes.returns):
+            if self._logged_names and logged is not None:
+                self._logged.append(logged)
             self._episodes.append(episodes)
             self._ends.append(global_step)
             self._recent.append(episodes.returns[-_RECENT_EPISODES:])
@@ -105,7 +119,10 @@ class Log:
             row["charts/episodic_length"] = float(episodes.lengths.mean())
             if recent.success is not None:
                 row["charts/episodic_success"] = recent.success
-        self.row = row | metrics
+        if self._logged:
+            columns = dict(zip(self._logged_names, np.concatenate(self._logged).T, strict=True))
+            row |= {f"charts/{name}": mean for name, mean in logged_means(columns).items()}
+        self.row, self._logged = row | metrics, []
         self.metrics, self._episodes, self._ends, self._ended = {}, [], [], global_step
 
     def write(self, **more: float) -> None:
@@ -113,6 +130,12 @@ class Log:
             row, self.row = self.row | more, None
             append_metrics(self._folder, row)
             self._tracker.log(row)
+            if self._events:
+                self._events.log(row)
 
     def close(self) -> None:
         self._bar.close()
+
+    def close_files(self) -> None:
+        if self._events:
+            self._events.close()

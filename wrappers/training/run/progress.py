@@ -59,4 +59,5 @@ class Progress:
         for name in _SAVED:
             setattr(self, name, checkpoint["progress"][name.lstrip("_")])
         self._previous_step = self.global_step
-        self._stopped &= self.args.stop_return == checkpoint["settings"]["stop_return"]
+        target = self.args.stop_return  # without one it was a caller that stopped the run, which may now go on
+        self._stopped &= target == checkpoint["settings"]["stop_return"] and not (target is None and self.args.resume)

@@ -2,19 +2,24 @@
 
 import contextlib
 import dataclasses
+import json
 import shlex
+import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 
-from wrappers.envs._names import short_name
+from wrappers.envs._names import may_be_the_same, short_name
 from wrappers.errors import UsageError
 from wrappers.training.console import say
 from wrappers.training.plot.curves import save_curves
 from wrappers.training.run import folder
 from wrappers.training.run.checkpoint import read_checkpoint
+from wrappers.training.run.evaluation import Score
 from wrappers.training.run.lock import Claim
 from wrappers.training.run.log import Log
 from wrappers.training.run.tracking import Tracker
+from wrappers.training.run.writing import write_csv
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.changes import require_unedited
 from wrappers.training.settings.saved import CONFIG, read_config, run_config
@@ -60,6 +65,12 @@ class Record:
         args = self._args
         if args.evaluate and args.takes_any_number_of_units:
             match_units(task, Task.from_data(saved))
+        elif args.evaluate:  # the scaling was saved, so another environment need not suggest the same ranges
+            if saved != task.to_data() | {"observation_range": saved["observation_range"]}:
+                raise UsageError(
+                    f"{args.env_id} has other spaces than when {self.folder} was trained, or other masks. "
+                    "Evaluate with an --env-id and --env-kwargs that keep them as they were."
+                )
         elif saved != task.to_data():
             raise UsageError(
                 f"{args.env_id} has other spaces than when {self.folder} was trained. "
@@ -84,9 +95,28 @@ class Record:
         if self._claim:
             self._claim.sign()
         folder.write_json(self.folder / CONFIG, config | ({"wandb": address} if address else {}))
-        self.log = Log(self.folder, self.tracker, global_step, args.total_timesteps)
+        self.log = Log(self.folder, self.tracker, global_step, args.total_timesteps, args.log_info, args.tensorboard)
         self.log.row = unwritten_row
         self._held.callback(self.log.close)
+        self._held.callback(self.log.close_files)
+
+    def write_episodes(self, score: Score, global_step: int) -> None:
+        """The final evaluation's. `--evaluate` adds a file if it logs values or plays another environment."""
+        args, columns = self._args, score.columns()
+        rows = [list(columns), *zip(*(column.tolist() for column in columns.values()), strict=True)]
+        self.require_own_folder()
+        if self.is_open:
+            write_csv(self.folder / folder.EVALUATION, rows)
+        elif args.evaluate:
+            if not args.log_info and may_be_the_same(args.env_id, read_config(self.folder, args.algorithm)["env_id"]):
+                return
+            tag = zlib.crc32(json.dumps([global_step, dataclasses.asdict(args)]).encode())
+            path = self.folder / f"evaluation-{folder.file_name(short_name(args.env_id))}-{tag:08x}.csv"
+            try:
+                write_csv(path, rows)
+                say(f"Episodes: {path}")
+            except UsageError as error:  # as in someone else's folder
+                warnings.warn(f"Could not write {path}: {error.__cause__}", stacklevel=1)
 
     def write_summary(self, summary: dict[str, Any], final_metrics: dict[str, float]) -> None:
         args = self._args

@@ -10,7 +10,9 @@ import torch
 from wrappers.errors import UsageError, add_location
 from wrappers.training.console import say
 from wrappers.training.cuda_graphs import choose_device
+from wrappers.training.run.best import Best
 from wrappers.training.run.checkpoint import Checkpoints, Stateful
+from wrappers.training.run.evaluation import Score
 from wrappers.training.run.evaluator import Evaluator
 from wrappers.training.run.history import History
 from wrappers.training.run.lending import Lending
@@ -21,9 +23,12 @@ from wrappers.training.run.record import Record
 from wrappers.training.run.seeding import Purpose, random_states, seed_for, set_random_states, streams_kept
 from wrappers.training.run.signals import Abandoned, Signals
 from wrappers.training.run.verdict import Verdict
+from wrappers.training.run.watching import Validation, end_any_rehearsal, tell_watchers
 from wrappers.training.settings.args import RunArgs, check_shared_settings
 from wrappers.training.task.copies import Supervisor
 from wrappers.training.task.environments import Environments, Step, read_task
+from wrappers.training.task.info import logged_means
+from wrappers.training.task.info_check import require_info_keys
 from wrappers.training.task.task import BatchPolicy
 
 
@@ -54,6 +59,10 @@ class Run(Progress):
             if saved:
                 self._record.require_same_task(self.task, saved["task"])
             check_sizes(args, self.task, self.device)
+            if args.log_info and not (args.resume and saved and saved["settings"].get("log_info") == args.log_info):
+                with streams_kept(self.device):
+                    require_info_keys(args, self.task)
+            self._best = Best(self.folder, args.algorithm)
             self._history = History.of(saved, args)
             self._supervisor = Supervisor(args.max_restarts, args.step_timeout, self._signals.is_overdue)
             self.envs = Environments(args, self.task, args.num_envs, training=True, supervisor=self._supervisor)
@@ -89,6 +98,7 @@ class Run(Progress):
 
     def start(self, **parts: Stateful) -> None:
         """Begin, once the script has made its own checks. `parts` is what checkpoints hold."""
+        end_any_rehearsal()
         args, saved, self._saved = self.args, self._saved, None
         self._network_limit.remove()
         self._checkpoints = Checkpoints(self.folder, args, self.task, parts)
@@ -152,7 +162,7 @@ class Run(Progress):
         self.advance(self.envs.num_envs)
         self.episodes += len(episodes.returns)
         self._acted = True
-        self._record.log.add_episodes(episodes, self.global_step)
+        self._record.log.add_episodes(episodes, self.global_step, self.envs.logged)
         self._history.add_episodes(episodes)
         if self._lending.is_on and self._unfinished():
             return self._lending.after_step(step, self.global_step, self._history.longest)
@@ -180,7 +190,7 @@ class Run(Progress):
         self.notes[name] = value
 
     def validate(self, policy: BatchPolicy) -> None:
-        """Score the current policy if that is due, and stop the run if it has reached `stop_return`."""
+        """Score the current policy if that is due, and stop the run if it has reached `stop_return`, or is told to."""
         args = self.args
         since = self._previous_step
         if self._lending.is_on and self._acted and self.episodes:
@@ -201,6 +211,7 @@ class Run(Progress):
                 self._stopped, seconds = result.mean_return >= args.stop_return, self.seconds
             ending = f"; that reaches --stop-return {args.stop_return}" * self._stopped
             say(f"step {self.global_step:>9,}  {seconds:5.0f} s  validation {result}{result.cuts()}{ending}")
+            self._pass_on(result, seconds)
             before, after = since // args.eval_frequency, self.global_step // args.eval_frequency
             if after.bit_length() > before.bit_length() and not self._stopped:  # the 1st, 2nd, 4th, 8th and so on
                 self._evaluator.film(policy, Purpose.VALIDATION, self.global_step)
@@ -232,17 +243,33 @@ class Run(Progress):
             "updates": self.updates,
             "seconds": seconds,
             **verdict.figures(),
+            **{f"eval_{name}": mean for name, mean in logged_means(result.logged).items()},
+            **self._best.figures,
             "restarts": self._history.restarts + self._supervisor.restarts,
             **self._counters()["notes"],
         }
+        self._record.write_episodes(result, self.global_step)
         self._record.write_summary(summary, result.metrics())
         if clip := self._evaluator.film(policy, Purpose.EVALUATION, self.global_step):
             say(f"Video: {clip}")
         self._record.send_summary(summary)
         if summary["restarts"]:
             say(f"Restarts of a copy that failed: {summary['restarts']:,}.")
+        if means := logged_means(result.logged):
+            say("An episode's info, on average: " + ", ".join(f"{name} {mean:.4g}" for name, mean in means.items()))
+        if self._best.figures:
+            say(self._best.line())
         say(verdict.lines(seconds))
         return summary | {"run_dir": str(self.folder.absolute())}
+
+    def _pass_on(self, validation: Score, seconds: float) -> None:
+        """Keep the policy if it is the best so far, and tell whoever is watching."""
+        mean = validation.mean_return
+        if self.args.keep_best and self._best.is_beaten_by(mean):
+            self._record.require_own_folder()
+            self._best.keep(mean, self._checkpoints, self._progress(seconds))
+        with streams_kept(self.device):
+            self._stopped |= tell_watchers(Validation(self.global_step, mean, validation.metrics(), self.folder))
 
     def _save_after(self, error: Exception) -> None:
         """The environment has failed between two updates, where the parts are sound. A run that never saved is new."""
@@ -261,5 +288,8 @@ class Run(Progress):
 
     def _save(self, seconds: float) -> None:
         self._record.tracker.flush()  # a resumed run does not send the rows before its checkpoint again
+        self._checkpoints.save(self._progress(seconds))
+
+    def _progress(self, seconds: float) -> dict[str, Any]:
         more = {"seconds": seconds, "row": self._record.log.row, **random_states(self.device)}
-        self._checkpoints.save(self._counters() | more | {"history": self._history.to_data(self._supervisor.restarts)})
+        return self._counters() | more | {"history": self._history.to_data(self._supervisor.restarts)}

@@ -1,10 +1,12 @@
 """Writing a run's files so that a kill or a full disk spoils none."""
 
 import contextlib
+import csv
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from wrappers.errors import UsageError
 
@@ -38,3 +40,14 @@ def write_whole(path: Path) -> Iterator[IO[bytes]]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it. None is an empty cell."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    csv.writer(text := io.StringIO()).writerows(map(inert, row) for row in rows)
+    with write_whole(path) as file:
+        file.write(text.getvalue().encode())

@@ -9,10 +9,11 @@ import gymnasium as gym
 import numpy as np
 import tyro
 
-from wrappers.envs._names import name_of
+from wrappers.envs._names import may_be_the_same, name_of
 from wrappers.envs._words import is_assignment, read_literal
-from wrappers.errors import UsageError
+from wrappers.errors import UsageError, require_extra
 from wrappers.training.settings.changes import require_allowed
+from wrappers.training.settings.file import read_settings_file
 from wrappers.training.settings.presets import Presets, preset_settings
 from wrappers.training.settings.ranges import (
     Count,
@@ -21,6 +22,7 @@ from wrappers.training.settings.ranges import (
     Positive,
     PositiveCount,
     Range,
+    check_range,
     check_ranges,
     flag,
 )
@@ -49,7 +51,8 @@ class RunArgs:
     """The settings that mean the same in every script. A script's `Args` adds its own, and its presets.
 
     Construction fills in every setting that was not passed, so the fields hold what a run will use. They come from the
-    preset, or from the `config.json` of the run that `resume` or `evaluate` names. Nothing else is read.
+    file that `settings` names, and then from the preset, or from the `config.json` of the run that `resume` or
+    `evaluate` names. Nothing else is read.
 
     >>> @dataclasses.dataclass(kw_only=True)
     ... class Args(RunArgs):
@@ -67,6 +70,10 @@ class RunArgs:
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_any_number_of_units: ClassVar[bool] = False  # whether its weights fit more or fewer of the same `Units`
     can_sample_actions: ClassVar[bool] = False  # whether its policy is stochastic, and it obeys `sample_actions`
+    search_space: ClassVar[
+        dict[str, Any]
+    ] = {}  # for `hybridrl tune`: setting -> a list of values, or a range
+    why_not_exported: ClassVar[str] = ""  # if `hybridrl export` is to refuse its policies
 
     env_id: str = "Platform-v0"
     """a Gymnasium id, my_module:MyEnv-v0, or a class or factory as my_module:Name or path/to/file.py:Name"""
@@ -84,6 +91,8 @@ class RunArgs:
     """the most items that a Sequence in an observation may hold; shorter ones are padded to this"""
     preset: str = "default"
     """default: tuned for this env id if it has been, else general; general: for any task; paper: as published"""
+    settings: str | None = None
+    """a JSON file of settings, which win over the preset; flags win over them"""
     seed: Annotated[int, Range(0, 2**32 - 1)] = 1
     """seeds the networks, the exploration and the environments"""
     total_timesteps: PositiveCount = 100_000
@@ -115,6 +124,10 @@ class RunArgs:
     """only evaluate the run in this folder, with its saved settings"""
     log_frequency: PositiveCount = 1000
     """env steps between lines of metrics.jsonl"""
+    log_info: list[str] = dataclasses.field(default_factory=list)
+    """keys of the environment's info to log, each as its sum, mean and last value over an episode"""
+    tensorboard: bool = False
+    """also write the metrics as TensorBoard events in the run folder"""
     checkpoint_seconds: NonNegative | None = None
     """seconds of training between checkpoints; by default 10, or 50 times as long as a save takes if that is more"""
     checkpoint_transitions: PositiveCount | None = None
@@ -140,6 +153,8 @@ class RunArgs:
     """episodes in each validation"""
     stop_return: Finite | None = None
     """stop once a validation's mean return reaches this; validation then counts as training time"""
+    keep_best: bool = False
+    """also keep the policy of the best validation, in the run's best/; reported scores stay the final policy's"""
     sample_actions: bool = False
     """score the policy with its actions drawn as in training, and not the likeliest; for stochastic policies"""
     capture_video: bool = False
@@ -154,6 +169,9 @@ class RunArgs:
         given, hints = self.__dict__.pop("_given"), get_type_hints(type(self))
         for name in given & vars(self).keys():
             setattr(self, name, _plain(name, getattr(self, name), hints[name]))
+        if self.settings is not None and vars(self).keys() - given:
+            given |= self._take_file(self.settings, given)
+        self.settings = None  # the fields now hold what the file said, and a saved run must not need it again
         if sum(getattr(self, name) is not None for name in COMMANDS) > 1:
             raise UsageError("--run-dir, --resume and --evaluate each name the run's folder. Give only one of them.")
         if not (self.resume or self.evaluate):
@@ -161,6 +179,8 @@ class RunArgs:
         else:
             left_out = {field.name for field in dataclasses.fields(self)} - given
             settings = saved_settings(self) if left_out else {}
+            if "env_id" in given and not may_be_the_same(self.env_id, str(settings.get("env_id", self.env_id))):
+                settings["env_kwargs"] = {}  # they were another environment's
         for name in settings.keys() - given:
             if name not in hints:
                 raise UsageError(f"The preset {self.preset!r} sets {name}, which is not a setting. Correct the preset.")
@@ -172,6 +192,21 @@ class RunArgs:
                 {name: value for name, value in self.derived().items() if name not in {*given, *settings}}
             )
         self._as_built = dict(vars(self))
+
+    def _take_file(self, file: str, given: set[str]) -> set[str]:
+        """Fill in what the file sets and was not given. Returns all that it sets."""
+        hints, with_ranges = get_type_hints(type(self)), get_type_hints(type(self), include_extras=True)
+        content = read_settings_file(file, self.algorithm, vars(self))
+        for name, value in content.items():
+            try:
+                check_range(name, value := _plain(name, value, hints[name]), with_ranges[name])
+            except UsageError as error:
+                raise UsageError(f"In {file}: {error}") from None
+            if name not in given:
+                setattr(self, name, value)
+            elif name == "env_kwargs":
+                self.env_kwargs = value | (self.env_kwargs or {})
+        return set(content)
 
     def derived(self) -> dict[str, Any]:
         """Defaults that follow from `total_timesteps` and `num_envs`. A flag or a preset wins over them."""
@@ -189,6 +224,10 @@ def check_shared_settings(args: RunArgs) -> None:
         require_allowed(args, getattr(args, "_as_built", {}))  # a program may go on to assign one on purpose
     if args.stop_return is not None and args.eval_frequency == 0:
         raise UsageError("--stop-return needs validations. Set --eval-frequency above 0, or --stop-return None.")
+    if args.keep_best and not (args.resume or args.evaluate or 0 < args.eval_frequency < args.total_timesteps):
+        raise UsageError("--keep-best needs validations. Set --eval-frequency above 0 and below --total-timesteps.")
+    if args.tensorboard and not args.evaluate:
+        require_extra("tensorboard", "--tensorboard", "tensorboard")
     if args.sample_actions and not args.can_sample_actions:
         raise UsageError(
             f"--sample-actions needs a stochastic policy, and {args.algorithm} has none to draw from. "
@@ -217,6 +256,8 @@ def _plain(name: str, value: Any, hint: Any) -> Any:
         raise UsageError(f"{flag(name)} is empty. Name a folder.")
     if name in _JSON_EXAMPLES and value is not None:
         return _json_object(name, value)
+    if name == "log_info" and isinstance(value, list | tuple) and all(isinstance(key, str) for key in value):
+        return list(dict.fromkeys(value))
     if hint == list[str] and isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, np.generic):

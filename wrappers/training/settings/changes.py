@@ -36,7 +36,7 @@ def require_unedited(args: "RunArgs", folder: Path, trained: dict[str, Any]) -> 
     """Refuse a `config.json` that no longer has the settings that the checkpoint was `trained` with."""
     config = saved.read_config(folder, args.algorithm)
     free = _ALSO_FREE | (saved._FREE_TO_RESUME if args.resume else saved._FREE_TO_EVALUATE | saved._FREE_TO_RESUME)
-    for name in sorted(trained.keys() - free):
+    for name in sorted(trained.keys() - (free - {"env_id"})):  # another environment is played by a flag alone
         if name not in config or not _same(name, config[name], trained[name]):
             raise UsageError(
                 f"{folder / saved.CONFIG} has been edited: the checkpoint was trained with {flag(name)}, as "

@@ -22,7 +22,7 @@ from wrappers.training.settings.ranges import check_ranges, flag
 _Args = TypeVar("_Args", bound=RunArgs)
 
 # These decide the other flags' defaults, or are JSON, whose errors we word ourselves.
-_READ_FIRST = ("env_id", "env_kwargs", "ownership", "parameter_bounds", "preset", "resume", "evaluate")
+_READ_FIRST = ("env_id", "env_kwargs", "ownership", "parameter_bounds", "preset", "settings", "resume", "evaluate")
 _SPELLINGS = "Flags also take the form --name_like_this=value. Whole numbers may be written as 1e6 or 1_000_000."
 _REGISTRY = tyro.constructors.ConstructorRegistry()
 

@@ -63,9 +63,12 @@ def check_ranges(args: Any) -> None:
     """Refuse the first field of a dataclass whose value does not fit its annotation."""
     hints = get_type_hints(type(args), include_extras=True)
     for field in dataclasses.fields(args):
-        value = getattr(args, field.name)
-        if requirement := _unmet_requirement(value, hints[field.name]):
-            raise UsageError(f"{flag(field.name)} must be {requirement}, but is {value!r}.")
+        check_range(field.name, getattr(args, field.name), hints[field.name])
+
+
+def check_range(name: str, value: Any, hint: Any) -> None:
+    if requirement := _unmet_requirement(value, hint):
+        raise UsageError(f"{flag(name)} must be {requirement}, but is {value!r}.")
 
 
 def _unmet_requirement(value: Any, hint: Any) -> str | None:

@@ -23,9 +23,10 @@ _FREE = {
     *("cuda", "num_threads", "vectorization", "capture_video", "checkpoint_transitions", "sample_actions"),
     *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "wandb_checkpoint"),
     *("eval_episodes", "eval_frequency", "validation_episodes", "log_frequency", "checkpoint_seconds"),
+    *("log_info", "tensorboard", "keep_best"),
 }
 _FREE_TO_RESUME = {*_FREE, "total_timesteps", "stop_return"}
-_FREE_TO_EVALUATE = {*_FREE, "seed", "env_kwargs", "max_episode_steps"}
+_FREE_TO_EVALUATE = {*_FREE, "seed", "env_id", "env_kwargs", "max_episode_steps"}
 
 
 def run_config(algorithm: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class CompiledBatch:
         kwargs.pop("disable_env_checker", None)  # an argument of gymnasium.make, not of the task
         envs = gym.make_vec(find_spec(args.env_id).id, num_envs, **kwargs)
         self._stream = TransitionStream(VectorCanonicalAction(envs, task.actions.ownership))
-        self._no_lives = np.zeros(num_envs)
+        self._no_lives, self._logged = np.zeros(num_envs), args.log_info
 
     @property
     def observation(self) -> np.ndarray:
@@ -43,9 +43,13 @@ class CompiledBatch:
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Outcome:
         new = self._stream.step((choice, parameters))
-        success = np.where(new.info.get("_is_success", self._no_lives), new.info.get("is_success", 0.0), np.nan)
+        success, *logged = (
+            np.where(new.info.get(f"_{key}", self._no_lives), new.info.get(key, 0.0), np.nan)
+            for key in ("is_success", *self._logged)
+        )
         ends = new.terminated, new.truncated
-        return Outcome(new.reward, new.next_observation, *ends, new.duration, success, self._no_lives)
+        rows = list(zip(*logged, strict=True))
+        return Outcome(new.reward, new.next_observation, *ends, new.duration, success, self._no_lives, rows)
 
     def close(self, keep: int = 0) -> None:
         pass

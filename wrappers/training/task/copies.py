@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ _SCARCE = (
     "Copy {} failed to open, though an earlier one did. If each needs its own port or folder, use --index-kwarg. "
     "If few may be open, lower --num-envs and add --share-envs. If a process may hold one, use --vectorization async."
 )
-_RESTING, _LOST = (0.0, False, False, 1.0, np.nan, 0.0), (0.0, False, True, -0.0, np.nan, 0.0)  # rows of an Outcome
+# Rows of an Outcome.
+_RESTING, _LOST = (0.0, False, False, 1.0, np.nan, 0.0, ()), (0.0, False, True, -0.0, np.nan, 0.0, ())
 
 
 class Outcome(NamedTuple):
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
     duration: np.ndarray  # -0.0 where the copy failed
     success: np.ndarray  # NaN where the environment did not say
     life_lost: np.ndarray
+    logged: Sequence[Sequence[float]]  # the values of --log-info, or an empty row
 
 
 @dataclasses.dataclass
@@ -137,8 +139,9 @@ class Copies:
             self.observation[index] = self._restart(index, cause)
         if going_on:
             self.observation[going_on] = self._reset(dict.fromkeys(going_on))
-        rewards, *more = map(np.array, zip(*rows, strict=True))
-        return Outcome(rewards, following, *more)
+        *columns, logged = zip(*rows, strict=True)
+        rewards, *more = map(np.array, columns)
+        return Outcome._make([rewards, following, *more, logged])
 
     def close(self, keep: int = 0) -> None:
         """Close all but the first `keep`. A reset opens them again."""

@@ -12,6 +12,7 @@ from wrappers.errors import UsageError
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.task.batch import CompiledBatch, is_compiled
 from wrappers.training.task.copies import Copies, Outcome, Supervisor
+from wrappers.training.task.info import InfoTotals
 from wrappers.training.task.reading import read_task
 from wrappers.training.task.task import Task, decodable
 from wrappers.training.task.view import make_view
@@ -55,12 +56,13 @@ class Environments:
 
     In `training` on Atari, a `Step` has the reward's sign and ends at a lost life. `Episodes` stay whole and true.
     `interrupted` [N] says where the last step truncated an episode for the run's own reasons, and not the task's.
+    `logged` has a row of `InfoTotals` for each of the episodes that last ended.
     """
 
     def __init__(
         self, args: RunArgs, task: Task, num_envs: int, training: bool = False, supervisor: Supervisor | None = None
     ) -> None:
-        self.task, self.num_envs = task, num_envs
+        self.task, self.num_envs, self.logged_keys = task, num_envs, args.log_info
         self.interrupted = np.zeros(num_envs, bool)
         self._trains_on_atari = training and is_atari(find_spec(args.env_id).id)
         self._next_seed: int | None = None
@@ -72,7 +74,7 @@ class Environments:
             return
         if args.vectorization == "async" and num_envs > _MAX_WORKERS:
             raise UsageError(f"--vectorization async starts a process a copy. Keep --num-envs to {_MAX_WORKERS}.")
-        build = functools.partial(make_view, Recipe(vars(args)), task)
+        build = functools.partial(make_view, Recipe(vars(args)), task, logged=args.log_info)
         self.copies = Copies(build, args.vectorization == "async", supervisor or Supervisor())
 
     @property
@@ -87,6 +89,7 @@ class Environments:
         self.copies.reset(seed, count)
         self._random = np.random.default_rng([seed, 1])  # not the stream that copy 0 gets from this seed
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)  # of the episodes under way
+        self.totals, self.logged = InfoTotals(count, len(self.logged_keys)), np.zeros((0, 0))
         self._require_finite("observation", self.observation)
 
     def reset_later(self, seed: int) -> None:
@@ -134,6 +137,8 @@ class Environments:
         self._require_finite("observation", new.next_observation)
         self._require_finite("reward", new.reward)
         self.returns += new.reward
+        if self.logged_keys:
+            self.totals.add(new.logged)
         self.interrupted, ended = np.signbit(new.duration), new.terminated | new.truncated
         episodes = self._finish(ended, new) if np.count_nonzero(ended) else _NO_EPISODES
         reward, terminated = new.reward, new.terminated
@@ -149,6 +154,9 @@ class Environments:
         whole = ended & ~self.interrupted
         episodes = Episodes(self.returns[whole], self.lengths[whole], new.success[whole])
         self.returns[ended], self.lengths[ended] = 0, 0
+        self.logged = self.totals.of(whole) if self.logged_keys else np.zeros((len(episodes.returns), 0))
+        if self.logged_keys:
+            self.totals.clear(ended)
         self._require_finite("observation", self.observation)  # a reset's, before a policy is blamed for it
         return episodes
 

@@ -1,6 +1,5 @@
 """What a script knows of an environment: the layout of its actions, and its observations as one vector."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, Self, runtime_checkable
@@ -149,7 +148,8 @@ class Task:
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"The observation {observation!r:.200} does not fit {self.observation_space!s:.200}. "
-                    f"Give one unbatched observation, in the form that the environment declares.{self._wrapped()}"
+                    "Give one unbatched observation in the form that the environment declares, or several to "
+                    f"policy.batch.{self._wrapped()}"
                 ) from error
         if self.masked:
             vector[self._num_readings :] = mask
@@ -210,20 +210,14 @@ class Task:
             return ""
         return " This policy was trained behind wrappers, which policy.make_env() and policy.wrap(env) apply."
 
-    def user_policy(self, policy: BatchPolicy) -> Callable[..., Any]:
-        """Turn a script's policy into one that takes the user's own observation and gives their own action."""
+    def user_policy(self, policy: BatchPolicy, advice: str = "") -> Callable[..., Any]:
+        """Turn a script's policy into one that takes the user's own observation and gives their own action.
 
-        def act(observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-            choice, parameters = policy(self.user_observation(observation, info))
-            return self.actions.decode(decodable(np.atleast_1d(choice.numpy()))[0], parameters[0].numpy())
+        `advice` ends the message for an observation that is refused.
+        """
+        from wrappers.training.task.policy import RememberingPolicy, UserPolicy  # which import this module
 
-        if isinstance(policy, StatefulPolicy):
-            reset = functools.partial(policy.reset, torch.ones(1, dtype=torch.bool))
-            vars(act)["reset"] = reset
-            reset()
-        if self.recipe:
-            vars(act).update(make_env=self.recipe.make, wrap=self.recipe.wrap)
-        return act
+        return (RememberingPolicy if isinstance(policy, StatefulPolicy) else UserPolicy)(self, policy, advice)
 
     def to_data(self) -> dict[str, Any]:
         return {

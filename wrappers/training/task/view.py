@@ -4,7 +4,7 @@ import functools
 import math
 import random
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -21,18 +21,22 @@ OLD_INTERFACE = (
     "(observation, reward, terminated, truncated, info). Port it, or register it with old Gym and use OldGym-v0."
 )
 _UNSAID = {"steps": 1.0, "is_success": math.nan, "life_lost": 0.0}  # what the scripts read of `info`, and its defaults
-_NOTHING_SAID = tuple(_UNSAID.values())
+_NOTHING_SAID = (*_UNSAID.values(), ())
 
 
-def make_view(recipe: Recipe, task: Task, index: int, **kwargs: Any) -> "ScriptView":
-    return ScriptView(recipe.make(index, **kwargs), task)
+def make_view(recipe: Recipe, task: Task, index: int, logged: Sequence[str] = (), **kwargs: Any) -> "ScriptView":
+    return ScriptView(recipe.make(index, **kwargs), task, logged)
 
 
 class ScriptView(gym.Wrapper):
-    """In place of its `info`, a step gives the duration, the success and whether a life was lost, as floats."""
+    """In place of its `info`, a step gives the duration, the success and whether a life was lost, as floats.
 
-    def __init__(self, env: gym.Env, task: Task) -> None:
+    A tuple of the values under the `logged` keys follows. If there are any, `info_keys` gathers every key that came.
+    """
+
+    def __init__(self, env: gym.Env, task: Task, logged: Sequence[str] = ()) -> None:
         super().__init__(env)
+        self._logged, self.info_keys = logged, set[Any]()
         self._task, self._masks, self._steps = task, MaskTracker(task.actions, env, task.joint), 0
         self._decode: Callable[..., Any] = task.actions.decode
         if isinstance(task.actions.space, gym.spaces.Discrete):  # its actions cannot be written to, so they can be kept
@@ -66,8 +70,12 @@ class ScriptView(gym.Wrapper):
             raise
         self._masks.step(observation, info, terminated, truncated)
         vector = self._task.flatten(observation, self._masks.mask)
-        said = _said(info) if info else _NOTHING_SAID
+        said = (*_said(info), self._values_to_log(info) if self._logged else ()) if info else _NOTHING_SAID
         return vector, _number("reward", reward), bool(terminated), bool(truncated), said
+
+    def _values_to_log(self, info: dict[str, Any]) -> tuple[float, ...]:
+        self.info_keys.update(info)
+        return tuple(math.nan if info.get(key) is None else _number(key, info[key]) for key in self._logged)
 
     def _compare_spaces(self) -> None:
         for kind, now, read, cure in (

@@ -65,6 +65,7 @@ def test_the_run_folder(curves, clock, capsys):
         "config.json",
         "metrics.jsonl",
         "episodes.csv",
+        "evaluation.csv",
         "checkpoint.pt",
         "summary.json",
         "curves.png",

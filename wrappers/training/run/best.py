@@ -1,0 +1,39 @@
+"""`--keep-best`: the policy of the best validation, in a folder that loads, evaluates and exports as a run does."""
+
+from pathlib import Path
+from typing import Any
+
+from wrappers.training.run.checkpoint import Checkpoints, read_checkpoint
+from wrappers.training.run.folder import write_json
+from wrappers.training.run.writing import CHECKPOINT, writing
+from wrappers.training.settings.saved import CONFIG, read_config
+
+BEST = "best"
+
+
+class Best:
+    """`figures` go in the summary. They are saved with the policy, so that a kill cannot part the two."""
+
+    def __init__(self, run_folder: Path, algorithm: str) -> None:
+        self.folder, self._algorithm = run_folder / BEST, algorithm
+        self.figures: dict[str, Any] = {}
+        if (self.folder / CHECKPOINT).exists():
+            self.figures = read_checkpoint(self.folder, algorithm)["progress"]["best"]
+
+    def is_beaten_by(self, mean_return: float) -> bool:
+        return not self.figures or mean_return >= self.figures["best_validation_return"]
+
+    def keep(self, mean_return: float, checkpoints: Checkpoints, progress: dict[str, Any]) -> None:
+        figures = {"best_validation_return": mean_return, "best_validation_step": progress["global_step"]}
+        with writing(self.folder):
+            self.folder.mkdir(exist_ok=True)
+        write_json(self.folder / CONFIG, read_config(self.folder.parent, self._algorithm))
+        checkpoints.save_without_replay(self.folder, progress | {"best": figures})
+        self.figures = figures
+
+    def line(self) -> str:
+        return (
+            f"Best validation: return {self.figures['best_validation_return']:.4g} at step "
+            f"{self.figures['best_validation_step']:,}, kept in {self.folder}. Luck helped it to win, so score it "
+            "on fresh episodes with --evaluate."
+        )

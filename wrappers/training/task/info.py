@@ -1,0 +1,45 @@
+"""`--log-info`: what the values under some keys of `info` come to over an episode."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+
+def logged_names(keys: Sequence[str]) -> list[str]:
+    """The columns of `InfoTotals.of`.
+
+    >>> logged_names(["energy"])
+    ['energy_sum', 'energy_mean', 'energy_last']
+    """
+    return [f"{key}_{kind}" for key in keys for kind in ("sum", "mean", "last")]
+
+
+def logged_means(columns: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """Each column's mean over the episodes that have a value."""
+    return {name: float(np.nanmean(column)) for name, column in columns.items() if not np.isnan(column).all()}
+
+
+class InfoTotals:
+    """Follows the episodes under way. A step that lacks a value, or whose value is not finite, does not count."""
+
+    def __init__(self, copies: int, keys: int) -> None:
+        self._sums, self._counts = np.zeros((2, copies, keys))
+        self._last, self._nothing = np.full((copies, keys), np.nan), (math.nan,) * keys
+
+    def add(self, rows: Sequence[Sequence[float]]) -> None:
+        """A row for each copy, which is empty if it did not step."""
+        values = np.array([row or self._nothing for row in rows])
+        came = np.isfinite(values)
+        self._sums[came] += values[came]
+        self._counts += came
+        self._last[came] = values[came]
+
+    def of(self, copies: np.ndarray) -> np.ndarray:
+        """A row for each of these copies, with each key's sum, mean and last value so far."""
+        sums, counts = self._sums[copies], self._counts[copies]
+        means = sums / np.where(counts, counts, np.nan)
+        return np.stack([sums, means, self._last[copies]], axis=2).reshape(len(sums), 3 * len(self._nothing))
+
+    def clear(self, copies: np.ndarray) -> None:
+        self._sums[copies], self._counts[copies], self._last[copies] = 0, 0, np.nan
