@@ -17,8 +17,9 @@ import tyro
 from matplotlib.figure import Figure
 
 from benchmark.catalogue import HYBRID_TASKS, ROOT, read_suites
-from benchmark.results import Result, gain, interquartile_mean, read_results
+from benchmark.results import Result, read_results
 from wrappers import UsageError
+from wrappers.commands._statistics import gain, interquartile_mean
 
 Results = dict[str, Result]
 

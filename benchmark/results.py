@@ -1,4 +1,4 @@
-"""Reading result files, and the statistics that are reported of them."""
+"""Reading result files."""
 
 import dataclasses
 import functools
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from benchmark.catalogue import HYBRID_TASKS, Suite, read_suites
 from benchmark.provenance import code_of
@@ -89,28 +88,3 @@ def read_results(folder: Path) -> dict[str, Result]:
             raise UsageError(f"{file} came from other flags or seeds than the suite's ({saved['command']}). {cure}")
         results[suite.name] = Result(suite, saved.get("settings", {}), saved["runs"])
     return {name: results[name] for name in suites if name in results}
-
-
-def interquartile_mean(*scores_by_task: np.ndarray) -> tuple[float, float, float]:
-    """The mean of the middle half of all runs, and its 95% interval from resampling each task's runs on their own.
-
-    This is the stratified bootstrap of Agarwal et al., arXiv 2108.13264. A task with one run leaves the interval NaN.
-    """
-
-    def statistic(*samples: np.ndarray, axis: int = -1) -> Any:
-        return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
-
-    if min(map(len, scores_by_task)) < 2:
-        return float(statistic(*scores_by_task)), math.nan, math.nan
-    interval = stats.bootstrap(scores_by_task, statistic, method="percentile", rng=np.random.default_rng(0))
-    low, high = interval.confidence_interval
-    return float(statistic(*scores_by_task)), float(low), float(high)
-
-
-def gain(with_part: np.ndarray, without: np.ndarray) -> tuple[float, float, float]:
-    """The difference of the means, and its 95% interval by Welch's t-test. Under five seeds a side, that is NaN."""
-    difference = float(with_part.mean() - without.mean())
-    if min(len(with_part), len(without)) < 5:
-        return difference, math.nan, math.nan
-    low, high = stats.ttest_ind(with_part, without, equal_var=False).confidence_interval()
-    return difference, float(low), float(high)

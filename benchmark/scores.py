@@ -12,9 +12,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
@@ -28,6 +26,8 @@ from benchmark.catalogue import ROOT, TIMINGS, Suite, select
 from benchmark.job import Job
 from benchmark.results import Result
 from wrappers import UsageError
+from wrappers.commands._jobs import describe, require_writable
+from wrappers.commands._launcher import Launcher
 
 Results = Iterator[tuple[Job, dict[str, Any]]]
 
@@ -60,31 +60,6 @@ class Args:
     """each job's memory"""
 
 
-def run_locally(jobs: list[Job], at_once: int) -> Results:
-    pool = ThreadPoolExecutor(at_once)
-    try:
-        futures = {pool.submit(job): job for job in jobs}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)  # Ctrl-C reaches the running ones, which save a checkpoint
-
-
-def describe(job: Job, run: dict[str, Any]) -> str:
-    if "error" in run:
-        return f"{job.suite.name}, seed {job.seed}: FAILED with status {run.get('status')}: {run['error']}"
-    success = "" if run["eval_success"] is None else f", success {run['eval_success']:.3f}"
-    cpu = (
-        f" ({run['cpu_seconds']:.0f} s of CPU time in all)"
-        if "cpu_seconds" in run
-        else " (resumed)" * ("resumed" in run)
-    )
-    return (
-        f"{job.suite.name}, seed {job.seed}: return {run['eval_return']:.4f}{success}, "
-        f"after {run['global_step']:,} steps and {run['seconds']:.0f} s{cpu}"
-    )
-
-
 def write_results(suite: Suite, ended: dict[Job, dict[str, Any]], output: Path) -> None:
     """One line for the settings and one for each run, failed ones included."""
     settings = next((job.settings() for job in ended if job.saved_result()), {})
@@ -95,14 +70,6 @@ def write_results(suite: Suite, ended: dict[Job, dict[str, Any]], output: Path) 
         tqdm.write(f"{suite.name}: {failed} of {len(ended)} runs failed, so it has no mean.")
     else:
         tqdm.write(f"{suite.name}: mean return {statistics.mean(run['eval_return'] for run in ended.values()):.4f}")
-
-
-def require_writable(folder: Path, flag: str) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder} ({error.strerror}). Give another {flag}.") from None
 
 
 def earlier_run(job: Job, args: Args) -> dict[str, Any] | None:
@@ -118,16 +85,11 @@ def earlier_run(job: Job, args: Args) -> dict[str, Any] | None:
     return next((run for run in saved["runs"] if run["seed"] == job.seed and "error" not in run), None)
 
 
-def start(jobs: list[Job], args: Args) -> Results:
+def start(jobs: list[Job], args: Args, launcher: Launcher) -> Results:
     """Every job with its result: first those that had finished before, then the others as they end."""
     saved = {job: result for job in jobs if (result := job.saved_result() or earlier_run(job, args))}
     left = [job for job in jobs if job not in saved]
-    if not (args.slurm and left):
-        return chain(saved.items(), run_locally(left, args.jobs or 1))
-    from benchmark.slurm import run_on_slurm
-
-    limits = args.slurm_partition, args.slurm_minutes, args.slurm_gigabytes
-    return chain(saved.items(), run_on_slurm(left, args.work / "slurm", args.jobs or 256, *limits))
+    return chain(saved.items(), launcher.run(left, args.work / "slurm"))
 
 
 def run_timings(args: Args) -> int:
@@ -141,11 +103,9 @@ def main(args: Args) -> int:
     if TIMINGS.keys() & args.suites:
         return run_timings(args)
     suites = select(args.suites, args.scripts, args.tasks)
-    counts = [count for count in (args.seeds, args.jobs, args.slurm_minutes) if count is not None]
-    if min(counts) < 1 or not args.slurm_gigabytes > 0:
-        raise UsageError("--seeds, --jobs, --slurm-minutes and --slurm-gigabytes must be above 0.")
-    if args.slurm and not shutil.which("sbatch"):
-        raise UsageError("--slurm needs sbatch, which is not on the PATH. Run this on a login node, or leave it out.")
+    if args.seeds is not None and args.seeds < 1:
+        raise UsageError("--seeds must be above 0.")
+    launcher = Launcher.of(args)
     require_writable(args.output, "--output")
     require_writable(args.work, "--work")
 
@@ -154,14 +114,14 @@ def main(args: Args) -> int:
         folder = suite.folder(args.work.resolve())
         if args.fresh and folder.exists():
             shutil.rmtree(folder)
-        jobs += [Job(suite, seed, folder / f"seed-{seed}", launch) for seed in suite.seeds[: args.seeds]]
+        jobs += [Job.of(suite, seed, folder / f"seed-{seed}", launch) for seed in suite.seeds[: args.seeds]]
     # Scripts take turns on a task, so that a change in the machine's load falls on them alike.
     tasks = [suite.task for suite in suites]
     jobs.sort(key=lambda job: (tasks.index(job.suite.task), job.seed))
 
     ended: dict[Suite, dict[Job, dict[str, Any]]] = {suite: {} for suite in suites}
-    for job, run in tqdm(start(jobs, args), total=len(jobs), unit="run", disable=None):
-        tqdm.write(describe(job, run))
+    for job, run in tqdm(start(jobs, args, launcher), total=len(jobs), unit="run", disable=None):
+        tqdm.write(f"{job.suite.name}, seed {job.seed}: {describe(run)}")
         ended[job.suite][job] = run
         if len(ended[job.suite]) == len(job.suite.seeds[: args.seeds]):
             write_results(job.suite, ended[job.suite], args.output)

@@ -8,8 +8,9 @@ from algos.ppo import Args
 from benchmark import catalogue, report
 from benchmark.catalogue import HYBRID_TASKS, Suite, read_suites
 from benchmark.provenance import code_of, digest
-from benchmark.results import Result, gain, interquartile_mean, read_results
+from benchmark.results import Result, read_results
 from wrappers import UsageError
+from wrappers.commands._statistics import gain, interquartile_mean
 from wrappers.training import parse_args
 
 

@@ -5,11 +5,22 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from wrappers.errors import require_extra
+
 __all__ = ["main"]
 
 _COMMANDS = {
     "check": "try an environment before training on it",
+    "compare": "train scripts and settings on several seeds, or read runs, and tabulate them",
+    "tune": "search for a script's settings",
+    "export": "write a trained policy as an ONNX file",
     "plot": "draw run folders",
+}
+# The extra that a command needs, and the modules by which it is known to be installed.
+_EXTRAS = {
+    "compare": ("compare", ["scipy"]),
+    "tune": ("tune", ["optuna", "scipy"]),
+    "export": ("onnx", ["onnx", "onnxruntime", "onnxscript"]),
 }
 
 
@@ -24,4 +35,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     from wrappers.training.console import as_a_program  # it loads torch, which the help above does without
 
     with as_a_program():
+        if name in _EXTRAS:
+            require_extra(_EXTRAS[name][0], f"hybridrl {name}", *_EXTRAS[name][1])
         importlib.import_module(f"{__name__}.{name}").main(words[1:])

@@ -31,6 +31,7 @@ class _Run(NamedTuple):
     task: str
     settings: dict[str, Any]
     rows: list[dict[str, float]]
+    folder: Path
 
 
 def plot_runs(
@@ -76,13 +77,23 @@ def plot_runs(
     return picture
 
 
+def group_runs(run_dirs: Iterable[Path]) -> dict[str, list[Path]]:
+    """The folders of each experiment, under the picture's labels. If there are several tasks, a label names its own."""
+    runs = list(map(_read, run_dirs))
+    tasks = sorted({run.task for run in runs})
+    return {
+        f"{label} on {task}" if len(tasks) > 1 else label: [run.folder for run in repeats]
+        for task in tasks
+        for label, repeats in _experiments([run for run in runs if run.task == task]).items()
+    }
+
+
 def _read(run_dir: str | Path) -> _Run:
     config = read_settings(run_dir)
     task, arguments = config.pop("env_id").removeprefix("wrappers:"), config.pop("env_kwargs")
     settings = {name: value for name, value in config.items() if not name.startswith(_INCIDENTAL)}
-    return _Run(
-        f"{task} {json.dumps(arguments, sort_keys=True)}" if arguments else task, settings, read_metrics(run_dir)
-    )
+    task = f"{task} {json.dumps(arguments, sort_keys=True)}" if arguments else task
+    return _Run(task, settings, read_metrics(run_dir), Path(run_dir))
 
 
 def _logs(run: _Run, metric: str) -> bool:

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,8 @@ from typing import Any
 import psutil
 import submitit
 
-from benchmark.catalogue import ROOT
-from benchmark.job import Job
-from wrappers import UsageError
+from wrappers.commands._jobs import AnyJob, Job, Result
+from wrappers.errors import UsageError
 
 _SIGNAL_LEAD_SECONDS = 30  # before the time limit
 _REQUEUES_FOR_TIME = 20
@@ -28,7 +27,7 @@ class Requeued(submitit.helpers.Checkpointable):
 
     job: Job
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self) -> Result:
         result = self.job()
         # Slurm pre-empts with SIGTERM, which submitit outlives. Returning would pass that off as the run's end.
         if result.get("status") in (-signal.SIGTERM, 128 + signal.SIGTERM):
@@ -52,8 +51,8 @@ def queued() -> set[str] | None:
 
 
 def run_on_slurm(
-    jobs: list[Job], logs: Path, at_once: int, partition: str | None, minutes: int, gigabytes: float
-) -> Iterator[tuple[Job, dict[str, Any]]]:
+    jobs: Sequence[AnyJob], logs: Path, at_once: int, partition: str | None, minutes: int, gigabytes: float, cores: int
+) -> Generator[tuple[AnyJob, Result], None, None]:
     """Yield each job and its result as it ends. Those that are left when the caller stops are cancelled."""
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_REQUEUES_FOR_TIME)
     executor.update_parameters(
@@ -61,10 +60,10 @@ def run_on_slurm(
         partition=partition,
         time=minutes,
         mem=f"{round(1024 * gigabytes)}M",
-        cpus_per_task=1,
+        cpus_per_task=cores,
         array_parallelism=at_once,
         signal_delay_s=_SIGNAL_LEAD_SECONDS,
-        additional_parameters={"requeue": True, "chdir": ROOT},  # `benchmark` is imported from there
+        additional_parameters={"requeue": True, "chdir": jobs[0].cwd},
     )
     try:
         with executor.batch():

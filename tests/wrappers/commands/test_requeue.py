@@ -9,7 +9,7 @@ SAVES = "from signal import *; signal(SIGUSR2, lambda *_: exit(print('saved')));
 
 def test_slurms_warning_reaches_the_run_before_the_job_is_requeued(monkeypatch):
     pytest.importorskip("submitit")
-    from benchmark.slurm import Requeued
+    from wrappers.commands._slurm import Requeued
 
     with subprocess.Popen([sys.executable, "-uc", SAVES], stdout=subprocess.PIPE, text=True) as run:
         run.stdout.readline()

@@ -1,0 +1,80 @@
+"""Finding a script by name, and reading the flags that a command passes on to it."""
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import json
+import pkgutil
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from wrappers.envs._names import is_file, load
+from wrappers.errors import UsageError
+from wrappers.training.run.watching import rehearsal
+from wrappers.training.settings.args import RunArgs
+from wrappers.training.settings.command_line import parse_args, respell
+from wrappers.training.settings.file import by_setting, read_settings_file
+from wrappers.training.settings.ranges import flag
+from wrappers.training.settings.saved import COMMANDS
+
+
+class Script:
+    """One of ours by its name, such as `ppo`, or a file with an `Args`, a `train` and a main block like theirs."""
+
+    def __init__(self, name: str) -> None:
+        self.module: Any
+        if is_file(name):
+            self.name = str(Path(name).expanduser().absolute())
+            self.module, self.words = load(name, name), (self.name,)
+        else:
+            ours = [each.name for each in pkgutil.iter_modules(importlib.import_module("algos").__path__)]
+            if (name := name.removeprefix("algos.")) not in ours:
+                raise UsageError(f"There is no script {name!r}. Give a file that ends in .py, or: {', '.join(ours)}.")
+            self.name, self.words = name, ("-m", f"algos.{name}")
+            self.module = importlib.import_module(f"algos.{name}")
+        self.Args: Any = getattr(self.module, "Args", None)
+        if not (isinstance(self.Args, type) and issubclass(self.Args, RunArgs) and hasattr(self.module, "train")):
+            raise UsageError(f"{name} lacks a script's `Args` or `train`. Start from a copy of a file in algos/.")
+
+    @property
+    def settings(self) -> list[str]:
+        return [field.name for field in dataclasses.fields(self.Args)]
+
+    def read_flags(self, argv: Sequence[str]) -> dict[str, Any]:
+        """Only the settings that these flags give, so that a preset and derived defaults can follow later changes."""
+        words, names = respell(argv, get_type_hints(self.Args)), []
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if not (match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL)):
+                continue
+            name = match[1] if match[1].replace("-", "_") in self.settings else match[1].removeprefix("no-")
+            names += by_setting({f"--{name}": None}, self.settings, f"The command for {Path(self.name).name}")
+            if name == "settings" and (file := match[2] or following) != "None":
+                names += read_settings_file(file, self.Args.algorithm, self.settings)
+        args = parse_args(self.Args, argv)
+        if taken := [name for name in sorted(COMMANDS) if getattr(args, name) is not None]:
+            raise UsageError(f"This command names its runs' folders. Leave {flag(taken[0])} out, and give --output.")
+        return as_json({name: getattr(args, name) for name in names if name not in {"settings", *COMMANDS}})
+
+    def resolved(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """With all that the preset adds."""
+        return as_json(dataclasses.asdict(self.Args(**settings)))
+
+    def rehearse(self, settings: dict[str, Any]) -> None:
+        """Raise whatever a run would raise before it trains."""
+        with rehearsal(), contextlib.redirect_stdout(io.StringIO()):
+            self.module.train(self.Args(**settings | {"cuda": False}))
+
+    def typed(self, *flags: str) -> str:
+        """A command that runs it, for the user's shell."""
+        words = ["python", *self.words, *flags]
+        return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(settings))

@@ -1,0 +1,133 @@
+"""A script and its settings on several seeds: their jobs, and the table of what they scored."""
+
+import contextlib
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wrappers.commands._jobs import Result, TrainingJob, describe
+from wrappers.commands._launcher import Launcher
+from wrappers.commands._scripts import Script
+from wrappers.commands._statistics import interquartile_mean
+from wrappers.training.console import say
+from wrappers.training.run.folder import file_name, write_json
+from wrappers.training.run.writing import write_csv, write_whole
+
+_FEW_SEEDS = 5
+_LOGGED = ("_sum", "_mean", "_last")
+
+
+@dataclass
+class Experiment:
+    """`results` has one for each seed, failed ones included, each with its `run_dir`."""
+
+    label: str
+    results: list[Result] = field(default_factory=list)
+
+    def values(self, name: str = "eval_return") -> np.ndarray:
+        """NaN where a run lacks it, so that no mean leaves a failure out."""
+        return np.array([result.get(name) for result in self.results], dtype=float)
+
+    @property
+    def failed(self) -> int:
+        return sum("error" in result for result in self.results)
+
+
+@dataclass
+class Plan:
+    label: str
+    script: Script
+    settings: dict[str, Any]
+    seeds: Iterable[int]
+
+    def jobs(self, output: Path) -> list[TrainingJob]:
+        """Their folder's name follows the settings and the script's text, so that other runs never mix in."""
+        settings = {name: value for name, value in self.settings.items() if name != "seed"}
+        digest = hashlib.sha256(json.dumps(self.script.resolved(settings), sort_keys=True).encode())
+        digest.update(Path(self.script.module.__file__).read_bytes())
+        folder = output.absolute() / "runs" / f"{file_name(Path(self.script.name).stem)}-{digest.hexdigest()[:8]}"
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(file := folder / "settings.json", settings)
+        # -P keeps a wrappers.py of the user's from hiding ours. A file has its own folder searched instead.
+        words = ("-P",) * (self.script.words[0] == "-m") + self.script.words
+        flags = (f"--settings={file}",)
+        return [
+            TrainingJob(words=words, first_flags=flags, seed=seed, folder=folder / f"seed-{seed}", cwd=Path.cwd())
+            for seed in self.seeds
+        ]
+
+
+def carry_out(plans: Sequence[Plan], launcher: Launcher, output: Path) -> list[Experiment]:
+    """Plans take turns, so that a change in the machine's load falls on them alike."""
+    jobs = [plan.jobs(output) for plan in plans]
+    labels = {job: plan.label for plan, its_jobs in zip(plans, jobs, strict=True) for job in its_jobs}
+    results = {job: result for job in labels if (result := job.saved_result())}
+    left = sorted((job for job in labels if job not in results), key=lambda job: job.seed)
+    if left:
+        say(f"{len(left):,} of {len(labels):,} runs to do, {min(launcher.jobs or 1, len(left)):,} at a time.")
+    with contextlib.closing(launcher.run(left, output / "slurm")) as ending:
+        for job, result in ending:
+            results[job] = result
+            say(f"{labels[job]}, seed {job.seed}: {describe(result)}" + f"\nSee {job.log}" * ("error" in result))
+    return [
+        Experiment(plan.label, [results[job] | {"run_dir": str(job.run)} for job in its_jobs])
+        for plan, its_jobs in zip(plans, jobs, strict=True)
+    ]
+
+
+def number(value: float) -> str:
+    """Four digits, or all of a large number's.
+
+    >>> number(0.123456), number(-12345.6)
+    ('0.1235', '-12346')
+    """
+    return "" if math.isnan(value) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def report(experiments: Sequence[Experiment], output: Path) -> str:
+    """Write `table.txt`, `table.csv` and `seeds.csv`, and return the first."""
+    results = [result for each in experiments for result in each.results]
+    extra = [name for name in dict.fromkeys(x for result in results for x in result) if _is_shown(name, results)]
+    names = ["eval_return", "eval_return_error", "random_return", "global_step", "seconds", *extra, "run_dir", "error"]
+    seeds = [[each.label, run["seed"], *map(run.get, names)] for each in experiments for run in each.results]
+    write_csv(output / "seeds.csv", [["experiment", "seed", *names], *seeds])
+
+    averaged = ["global_step", "seconds", *extra]
+    shown = [name for name in extra if not name.endswith(_LOGGED[1:])]
+    table: list[list[Any]] = [["experiment", "seeds", "failed", "interquartile_mean", "low", "high", "mean", *averaged]]
+    text = [["", "Return, by seed", "Interquartile mean (95% interval)", "Steps", "Seconds", *shown]]
+    for each in experiments:
+        scores, means = each.values(), {name: float(each.values(name).mean()) for name in averaged}
+        middle, low, high = (math.nan,) * 3 if each.failed else interquartile_mean(scores)
+        figures = [None if math.isnan(x) else x for x in (middle, low, high, float(scores.mean()), *means.values())]
+        table.append([each.label, len(scores), each.failed, *figures])
+        overall = number(middle) + ("" if math.isnan(low) else f" ({number(low)} to {number(high)})")
+        cost = ["", ""] if each.failed else [f"{means['global_step']:,.0f}", f"{means['seconds']:.1f}"]
+        by_seed = ", ".join(number(score) or "none" for score in scores)
+        overall = overall or f"{each.failed} of {len(scores)} did not finish"
+        text.append([each.label, by_seed, overall, *cost, *(number(means[name]) for name in shown)])
+    write_csv(output / "table.csv", table)
+
+    lines = aligned(text)
+    if any(len(each.results) < _FEW_SEEDS for each in experiments):
+        lines += f"\nWith fewer than {_FEW_SEEDS} seeds, an interval is narrower than the real doubt."
+    with write_whole(output / "table.txt") as file:
+        file.write(f"{lines}\n".encode())
+    return lines
+
+
+def _is_shown(name: str, results: list[Result]) -> bool:
+    """Success where it is reported, and the values of --log-info."""
+    is_wanted = name == "eval_success" or (name.startswith("eval_") and name.endswith(_LOGGED))
+    return is_wanted and any(result.get(name) is not None for result in results)

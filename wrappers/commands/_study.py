@@ -1,0 +1,119 @@
+"""A stored Optuna study that many processes share. `python -m wrappers.commands._study DIR N` runs its trial N."""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import FrozenTrial, TrialState
+
+from wrappers.commands._jobs import Job, awaited
+from wrappers.commands._scripts import Script
+from wrappers.commands._search_space import SearchSpace
+from wrappers.training.console import as_a_program
+from wrappers.training.run.watching import Validation, on_validation
+from wrappers.training.run.writing import CHECKPOINT
+from wrappers.training.settings.file import read_object
+
+DESCRIPTION, JOURNAL, NAME = "study.json", "journal.log", "hybridrl"
+_RANDOM_TRIALS, _UNPRUNED_TRIALS, _UNPRUNED_SHARE = 6, 3, 0.3
+_FIRST_TRIAL_SEED = 10_000  # above the command's --seed, and so clear of the fresh seeds
+
+
+class Study:
+    """Trials are known by their `place`, which names their folder. Optuna numbers them in the order they begin."""
+
+    def __init__(self, folder: Path, sampler_seed: int = 0) -> None:
+        self.folder, description = folder.absolute(), read_object(folder / DESCRIPTION)
+        self.script, self.start = Script(description["script"]), description["given"]
+        self.space, self.seed = SearchSpace(self.script, description["space"]), description["settings"]["seed"]
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        journal = str(self.folder / JOURNAL)  # which, unlike SQLite, can be shared over NFS
+        self._storage = optuna.storages.JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
+        seed = (self.seed + _FIRST_TRIAL_SEED + sampler_seed) % 2**32
+        self.optuna = optuna.create_study(
+            storage=self._storage,
+            study_name=NAME,
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed, constant_liar=True),
+            pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=round(100 * _UNPRUNED_SHARE)),
+            load_if_exists=True,
+        )
+
+    def trials(self) -> dict[int, FrozenTrial]:
+        placed = [
+            (each.user_attrs["trial"]["place"], each) for each in self.optuna.trials if "trial" in each.user_attrs
+        ]
+        return dict(sorted(placed, key=lambda pair: pair[0]))
+
+    def job(self, place: int) -> Job:
+        words = "-P", "-m", "wrappers.commands._study", str(self.folder), str(place)
+        seed = (self.seed + _FIRST_TRIAL_SEED + place) % 2**32
+        return Job(words=words, seed=seed, folder=self.folder / "trials" / str(place), cwd=Path.cwd())
+
+    def add(self, place: int, changes: dict[str, Any] | None = None) -> None:
+        """Begin a trial with these changes to the start, or else with those that the sampler draws."""
+        if changes is None:
+            trial = self.optuna.ask(self.space.distributions)
+            trial.set_user_attr("trial", {"place": place, "changes": self.space.settings(trial.params)})
+            return
+        params = self.space.params(self.script.resolved(self.start | changes))
+        distributions = {name: self.space.distributions[name] for name in params}
+        notes = {"trial": {"place": place, "changes": changes}}
+        self.optuna.add_trial(
+            optuna.trial.create_trial(
+                state=TrialState.RUNNING, params=params, distributions=distributions, user_attrs=notes
+            )
+        )
+
+    def fail(self, place: int, reason: str) -> None:
+        if place not in self.trials():
+            self.add(place)
+        if not self.trials()[place].state.is_finished():
+            (trial := self._reopen(place)).set_user_attr("error", reason)
+            self.optuna.tell(trial, state=TrialState.FAIL)
+
+    def train(self, place: int) -> None:
+        """Run a trial, or go on with it from its checkpoint. What it raises is for the launcher to record."""
+        if place not in self.trials():
+            self.add(place)
+        if self.trials()[place].state.is_finished():
+            return
+        trial, job = self._reopen(place), self.job(place)
+        if ((run := job.folder / "run") / CHECKPOINT).exists():
+            args = self.script.Args(resume=run)
+        else:
+            shutil.rmtree(run, ignore_errors=True)
+            args = self.script.Args(**self.start | changes_of(trial) | {"seed": job.seed, "run_dir": run})
+        reported = set(self.trials()[place].intermediate_values)
+
+        def prune(validation: Validation) -> None:
+            # As a percentage of the budget, so that trials with other numbers of copies validate at the same ones.
+            due = validation.global_step // args.eval_frequency * args.eval_frequency
+            if (percent := 100 * due // args.total_timesteps) not in reported:
+                reported.add(percent)
+                trial.report(validation.mean_return, percent)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        try:
+            with on_validation(prune):
+                self.optuna.tell(trial, self.script.module.train(args)["eval_return"])
+        except optuna.TrialPruned:  # which spares it the final evaluation
+            self.optuna.tell(trial, state=TrialState.PRUNED)
+
+    def _reopen(self, place: int) -> optuna.Trial:
+        study_id, number = self._storage.get_study_id_from_name(NAME), self.trials()[place].number
+        return optuna.Trial(self.optuna, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+
+
+def changes_of(trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
+    return trial.user_attrs["trial"]["changes"]
+
+
+if __name__ == "__main__":
+    folder, place = Path(sys.argv[1]), int(sys.argv[2])
+    with as_a_program(), awaited(folder / "trials" / str(place)):
+        Study(folder, sampler_seed=place).train(place)

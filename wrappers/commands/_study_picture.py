@@ -1,0 +1,60 @@
+"""`tuning.png`: how much each setting mattered, and every trial's score against it."""
+
+import json
+import math
+import warnings
+from pathlib import Path
+
+import optuna
+from optuna.trial import TrialState
+
+from wrappers.commands._study import Study, changes_of
+from wrappers.training.plot.figures import BLUE, ORANGE, Picture
+
+_COLUMNS, _FEWEST_FOR_IMPORTANCE = 3, 4
+
+
+def draw_study(study: Study, output: Path) -> None:
+    trials, entries = study.trials(), study.space.entries
+    title = f"{Path(study.script.name).name}: {len(trials)} trials of one seed each"
+    picture = Picture(math.ceil((1 + len(entries)) / _COLUMNS), min(1 + len(entries), _COLUMNS), title)
+    bars, *panels = picture.panels.flat
+    if shares := _importances(study):
+        bars.barh([*shares][::-1], [*shares.values()][::-1], color=BLUE)
+        bars.set_xlabel("Share of the importance (PED-ANOVA)")
+    else:
+        bars.text(0.5, 0.5, "Too few finished trials\nto rank the settings", ha="center", va="center")
+        bars.set_axis_off()
+
+    styles = {TrialState.COMPLETE: ("o", BLUE, "finished"), TrialState.PRUNED: ("x", "grey", "pruned, when last seen")}
+    settings = {place: study.script.resolved(study.start | changes_of(trial)) for place, trial in trials.items()}
+    for axes, (name, entry) in zip(panels, entries.items(), strict=False):
+        values = {place: each[name] for place, each in settings.items()}
+        if isinstance(entry, list):
+            labels = list(dict.fromkeys(map(json.dumps, [*entry, *values.values()])))
+            values = {place: labels.index(json.dumps(value)) for place, value in values.items()}
+            axes.set_xticks(range(len(labels)), labels, parse_math=False)
+        elif entry.get("log"):
+            axes.set_xscale("log")
+        for place, trial in trials.items():
+            if trial.state in styles and values[place] is not None:
+                marker, colour, label = styles[trial.state] if place else ("D", ORANGE, "the start")
+                axes.plot(values[place], trial.value, marker, color=colour, label=label)
+        axes.set(xlabel=name, ylabel="Return")
+    for axes in panels[len(entries) :]:
+        axes.set_axis_off()
+    if legend := {line.get_label(): line for axes in panels for line in axes.lines}:
+        picture.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
+    picture.save(output)
+
+
+def _importances(study: Study) -> dict[str, float]:
+    """From the finished trials that lie wholly in the space, which the start may not."""
+    names, whole = study.space.entries.keys(), optuna.create_study(direction="maximize")
+    finished = study.optuna.get_trials(states=[TrialState.COMPLETE])
+    whole.add_trials([trial for trial in finished if trial.params.keys() == names])
+    if len(whole.trials) < _FEWEST_FOR_IMPORTANCE or len({trial.value for trial in whole.trials}) < 2:
+        return {}
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.4)
+    return optuna.importance.get_param_importances(whole, evaluator=evaluator)

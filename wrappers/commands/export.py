@@ -1,0 +1,101 @@
+"""`hybridrl export`: a trained policy as one ONNX file, from the user's raw observation to the user's action."""
+
+import argparse
+import contextlib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from wrappers.commands._export_check import TOLERANCE, Agreement, agreement, has_joint_mask, inputs_of, watch
+from wrappers.commands._jobs import require_writable
+from wrappers.commands._onnx import to_onnx
+from wrappers.commands._scripts import Script
+from wrappers.commands._whole_policy import WholePolicy
+from wrappers.envs._recipe import Recipe
+from wrappers.errors import UsageError
+from wrappers.training.console import say
+from wrappers.training.plot.curves import read_settings
+from wrappers.training.run.checkpoint import load_run, read_checkpoint
+from wrappers.training.run.seeding import streams_kept
+from wrappers.training.run.writing import write_whole
+from wrappers.training.task.policy import UserPolicy
+
+_NEAR_TIES = 0.01  # the share of decisions that another runtime's rounding may tip the other way
+_MOST_LISTED = 24
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="hybridrl export",
+        description="Write a run's policy as an ONNX file, and check it against load_policy in the environment.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("run_dir", metavar="RUN", help="a run folder, or its best/")
+    parser.add_argument("--output", metavar="FILE.onnx", help="(default: RUN/policy.onnx)")
+    parser.add_argument("--script", metavar="FILE.py", help="the copy of a script that trained it, if that has moved")
+    parser.add_argument("--env-id", help="the run's environment, if that has moved or was given as an object")
+    args = parser.parse_args(argv)
+    run_dir = Path(args.run_dir).expanduser()
+    output = Path(args.output or run_dir / "policy.onnx").expanduser()
+
+    whole, found = export(run_dir, output, args.script, args.env_id)
+    for heading, leaves in ("Inputs", whole.inputs), ("Outputs", whole.outputs):
+        say(f"{heading}:")
+        for leaf in leaves[:_MOST_LISTED]:
+            say(f"  {leaf.name}: {leaf.dtype} [{', '.join(map(str, ['batch', *leaf.shape]))}]")
+        if leaves[_MOST_LISTED:]:
+            say(f"  and {len(leaves) - _MOST_LISTED:,} more")
+    for name, value in whole.first_state.items():
+        say(f"Feed next_{name} back as {name}. An episode begins with {value.flatten()[0].item()} there.")
+    but = f" but for {found.differing}, as rounding can decide a near tie" * bool(found.differing)
+    within = f", and parameters within {found.largest_error:.1g} of their range" * bool(whole.task.actions.num_slots)
+    say(f"Checked against load_policy on {found.decisions:,} observations: the same choices{but}{within}.")
+    say(f"Wrote {output}")
+
+
+def export(
+    run_dir: Path, output: Path, script_name: str | None = None, env_id: str | None = None
+) -> tuple[WholePolicy, Agreement]:
+    """Nothing is written unless the file passes the check."""
+    if output.suffix.lower() != ".onnx" or output.is_dir():
+        raise UsageError(f"--output is {output}. Name a file that ends in .onnx.")
+    script = _script_of(run_dir, script_name)
+    if script.Args.why_not_exported:
+        raise UsageError(
+            f"A policy of {script.Args.algorithm} cannot be exported: {script.Args.why_not_exported}. "
+            "Use load_policy in Python, or train another script, such as ppo."
+        )
+    require_writable(output.parent, "--output")
+    args, policy = load_run(run_dir, script.Args)[0], script.module.load_policy(run_dir)
+    if not isinstance(policy, UserPolicy):
+        raise UsageError(f"The load_policy of {script.name} must return what task.user_policy gives, as ours do.")
+    if args.sample_actions:
+        warnings.warn("The run was scored with --sample-actions, and the file takes the likeliest.", stacklevel=1)
+
+    recipe = Recipe(vars(args) | {"env_id": env_id or args.env_id})
+    with streams_kept(torch.device("cpu"), args.seed), contextlib.closing(recipe.make()) as env:
+        decisions = watch(policy, env)
+    whole = WholePolicy(policy, has_joint_mask(decisions))
+    example = [batch[0] for batch in inputs_of(whole, decisions).values()]
+    model = to_onnx(whole, example, script.module).SerializeToString()
+    found = agreement(model, whole, decisions)
+    if found.differing > _NEAR_TIES * found.decisions:
+        raise UsageError(
+            f"The exported policy differs from load_policy on {found.differing} of {found.decisions} observations, in "
+            f"a choice or by over {TOLERANCE:g} of a range, so it was not written. Look for random draws or NumPy in "
+            "the script's policy, and for readings that do not fit the dtype of their space."
+        )
+    with write_whole(output) as file:
+        file.write(model)
+    return whole, found
+
+
+def _script_of(run_dir: Path, given: str | None) -> Script:
+    algorithm = read_settings(run_dir)["algorithm"]
+    name = given or read_checkpoint(run_dir, algorithm)["progress"].get("script") or algorithm
+    try:
+        return Script(name)
+    except UsageError as error:
+        raise UsageError(f"{error} Name the script that trained {run_dir} with --script.") from None
