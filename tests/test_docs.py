@@ -21,6 +21,7 @@ from wrappers.training.settings.ranges import flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WALKTHROUGH, COPYING = ROOT / "docs" / "own-environment.md", ROOT / "docs" / "copying.md"
+JOB = ROOT / "docs" / "walkthrough.md"  # which tests/wrappers/commands runs
 
 
 def blocks(page, language):
@@ -35,7 +36,7 @@ def run_examples(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES[1:] if blocks(page, "python") and page not in (WALKTHROUGH, COPYING)],
+    [page for page in PAGES[1:] if blocks(page, "python") and page not in (WALKTHROUGH, COPYING, JOB)],
     ids=lambda page: page.name,
 )
 def test_python_examples_and_their_assertions(page, tmp_path, monkeypatch):

@@ -1,51 +1,16 @@
-"""Suites on a real one-node Slurm that the test starts, from Debian's slurmctld, slurmd and slurm-client.
+"""Suites on a real one-node Slurm."""
 
-That Slurm has no authentication, so it runs only where it can be held to loopback.
-"""
-
-import contextlib
-import ipaddress
 import json
-import os
-import shutil
-import socket
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from benchmark import catalogue, scores
 from benchmark.catalogue import Suite
+from tests.cluster import cluster, slurm_says, wait_for  # noqa: F401
 from wrappers import UsageError
 from wrappers.training import read_metrics
-
-HOST = socket.gethostname().split(".")[0]
-
-CONFIGURATION = """
-ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-AuthType=auth/none
-CredType=cred/none
-SlurmUser=root
-MpiDefault=none
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
-SlurmdParameters=config_overrides
-StateSaveLocation={folder}
-SlurmdSpoolDir={folder}
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192
-PartitionName=main Nodes=ALL Default=YES
-"""
 
 # Training stalls at its 300th step until the file `go` exists, so that the requeue finds the run half done.
 GATED_TASK = """
@@ -68,60 +33,9 @@ gym.register("Gated-v0", Gated, max_episode_steps=20)
 """
 
 
-def wait_for(condition, what):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-
-
-def slurm_says(*command):
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def is_loopback(address):
-    return ipaddress.ip_address(address).is_loopback
-
-
-@pytest.fixture
-def cluster(tmp_path, monkeypatch):
-    if not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch"])) or os.geteuid() != 0:
-        pytest.skip("needs root, and Slurm's daemons on the PATH")
-    try:  # the daemons listen on the address of the host's name
-        held = all(is_loopback(found[4][0]) for found in socket.getaddrinfo(socket.gethostname(), None))
-    except OSError:
-        held = False
-    if not held:
-        pytest.skip("this host's name is not a loopback address")
-
-    (folder := tmp_path / "slurm").mkdir()
-    (folder / "slurm.conf").write_text(CONFIGURATION.format(host=HOST, ports=[free_port(), free_port()], folder=folder))
-    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    with contextlib.ExitStack() as cleanup:
-        daemons = []
-        for name in ("slurmctld", "slurmd"):
-            log = cleanup.enter_context((folder / f"{name}.log").open("w"))
-            daemons.append(cleanup.enter_context(psutil.Popen([name, "-D"], stdout=log, stderr=log)))
-            cleanup.callback(daemons[-1].terminate)
-        wait_for(lambda: slurm_says("sinfo", "-h", "-o", "%t") == "idle", "the node")
-        listening = [
-            each.laddr.ip for daemon in daemons for each in daemon.net_connections() if each.status == "LISTEN"
-        ]
-        if not all(map(is_loopback, listening)):
-            pytest.skip("the daemons could not be held to loopback")
-        yield
-        slurm_says("scancel", "--name=hybridrl")
-        wait_for(lambda: not slurm_says("squeue", "-h"), "the jobs to end")
-
-
+@pytest.mark.usefixtures("cluster")
 @pytest.mark.slow
-def test_an_array_runs_and_a_requeued_job_goes_on_from_its_checkpoint(cluster, tmp_path, monkeypatch):
+def test_an_array_runs_and_a_requeued_job_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
     (tmp_path / "gated.py").write_text(GATED_TASK)
     command = (
         "algos/dqn.py --env-id gated:Gated-v0 --num-envs 1 --total-timesteps 1000 --hidden-size 8 --buffer-size 1000 "

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnx.numpy_helper import to_array
 from torch.overrides import TorchFunctionMode
 
 from wrappers.commands._whole_policy import WholePolicy
@@ -27,7 +28,7 @@ def to_onnx(policy: WholePolicy, example: Sequence[np.ndarray], script: Any) -> 
     shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
     try:
         with _quiet(), _open_lengths(script), torch.no_grad():
-            program = torch.export.export(_WithoutDraws(policy), inputs, dynamic_shapes=shapes, strict=False)
+            program = torch.export.export(_Substituted(policy), inputs, dynamic_shapes=shapes, strict=False)
             exported: Any = torch.onnx.export(program, opset_version=_OPSET, verbose=False)
     except Exception as error:  # the kind depends on which of the exporter's stages gave up
         while error.__cause__ and isinstance(error.__cause__, Exception):
@@ -37,6 +38,7 @@ def to_onnx(policy: WholePolicy, example: Sequence[np.ndarray], script: Any) -> 
             "operations alone, with no branch on a tensor's value and no loop over the batch. load_policy still works."
         ) from error
     model = exported.model_proto
+    _shorten_look_ups(model.graph)
     _rename(model.graph, policy)
     state = policy.inputs[len(policy.inputs) - len(policy.first_state) :]
     first = {leaf.name: value.tolist() for leaf, value in zip(state, policy.first_state.values(), strict=True)}
@@ -44,19 +46,41 @@ def to_onnx(policy: WholePolicy, example: Sequence[np.ndarray], script: Any) -> 
     return model
 
 
-class _WithoutDraws(torch.nn.Module):
-    """Option-Critic draws numbers even where its settings then ignore them. A policy that uses any fails the check."""
+class _Substitutes(TorchFunctionMode):
+    """Stands in for the few calls that would fix the batch size, or that a file cannot hold."""
 
-    class _Halves(TorchFunctionMode):
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return torch.full(args, 0.5) if function is torch.rand else function(*args, **kwargs or {})
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.rand:  # Option-Critic draws even what it then ignores. Draws that count fail the check.
+            return torch.full(args if isinstance(args[0], int | torch.SymInt) else args[0], 0.5)
+        if function in (torch.take_along_dim, torch.Tensor.take_along_dim):
+            return _take_along_dim(*args, **kwargs)
+        if function is torch.cdist and len(args) == 2 and kwargs.get("p", 2) == 2:  # which ONNX lacks
+            return (args[0].unsqueeze(-2) - args[1].unsqueeze(-3)).square().sum(dim=-1).sqrt()
+        if function is torch.Tensor.split and _cuts_up_the_batch(*args, **kwargs):  # as P-DQN does, to save memory
+            return args[:1]
+        return function(*args, **kwargs)
 
+
+def _take_along_dim(table: torch.Tensor, indices: torch.Tensor, dim: int) -> torch.Tensor:
+    shape = list(table.shape)
+    shape[dim] = -1
+    return table.gather(dim, indices.expand(shape))
+
+
+def _cuts_up_the_batch(x: torch.Tensor, split_size: Any, dim: int = 0) -> bool:
+    return isinstance(split_size, int) and isinstance(x.shape[dim], torch.SymInt)
+
+
+class _Substituted(torch.nn.Module):
     def __init__(self, policy: WholePolicy) -> None:
         super().__init__()
         self.policy = policy
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with self._Halves():
+        for each in inputs[1:]:
+            torch._check(each.shape[0] == inputs[0].shape[0])
+        with _Substitutes():
             return self.policy(*inputs)
 
 
@@ -83,6 +107,22 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+def _shorten_look_ups(graph: onnx.GraphProto) -> None:
+    """`table[index]` comes out as Unsqueeze and GatherND, which take several times as long as one Gather."""
+    last_axis = {each.name for each in graph.initializer if each.dims == [1] and to_array(each).tolist() == [-1]}
+    plain = {x.output[0]: x.input[0] for x in graph.node if x.op_type == "Unsqueeze" and x.input[1] in last_axis}
+    for node in graph.node:
+        if node.op_type == "GatherND" and node.input[1] in plain and not any(each.i for each in node.attribute):
+            node.op_type, node.input[1] = "Gather", plain[node.input[1]]
+            del node.attribute[:]
+    used = {name for node in graph.node for name in node.input} | {each.name for each in graph.output}
+    for node in [node for node in graph.node if used.isdisjoint(node.output)]:
+        graph.node.remove(node)
+    used = {name for node in graph.node for name in node.input} | {each.name for each in graph.output}
+    for each in [each for each in graph.initializer if each.name not in used]:
+        graph.initializer.remove(each)
 
 
 def _rename(graph: onnx.GraphProto, policy: WholePolicy) -> None:

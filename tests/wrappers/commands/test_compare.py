@@ -1,0 +1,95 @@
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from wrappers.commands import compare, main
+from wrappers.commands._launcher import Launcher
+from wrappers.commands._seeds import Experiment, report
+
+
+@pytest.fixture(autouse=True)
+def drawn(in_process, monkeypatch):
+    folders = []
+    monkeypatch.setattr(compare, "plot_runs", lambda run_dirs, output: folders.extend(run_dirs))
+    return folders
+
+
+def test_settings_are_compared_on_every_seed_and_nothing_is_run_twice(aim, rows, in_process, drawn):
+    shutil.copy(aim, "=mine.py")
+    words = ["compare", "=mine.py", "=mine.py --aim 0.25", "--aim", "-0.5", "--log-info", "=miss", "--seed", "7"]
+    main([*words, "--seeds", "2", "--output", "out"])
+    seeds = [(row["experiment"], row["seed"], row["eval_return"]) for row in rows("out/seeds.csv")]
+    assert seeds == [("'=mine.py", seed, "0.0") for seed in "78"] + [("'=mine.py --aim 0.25", x, "0.75") for x in "78"]
+    found = [(row["interquartile_mean"], row["global_step"], row["eval_=miss_sum"]) for row in rows("out/table.csv")]
+    assert found == [("0.0", "20.0", "1.0"), ("0.75", "20.0", "0.25")]
+    assert "0.75, 0.75" in Path("out/table.txt").read_text()
+    assert len(drawn) == len(in_process) == 4
+
+    main([*words, "--seeds", "3", "--output", "out"])
+    assert len(in_process) == 6
+    main(["compare", *map(str, Path("out/runs").glob("*/*/run")), "out/table.csv", "--output", "again"])
+    found = sorted((row["experiment"], row["seeds"], row["mean"]) for row in rows("again/table.csv"))
+    assert found == [("aim, aim=-0.5", "3", "0.0"), ("aim, aim=0.25", "3", "0.75")]
+
+
+def test_a_failed_run_is_shown_and_leaves_no_mean(aim, rows):
+    with pytest.raises(SystemExit, match="1"):
+        main(["compare", aim, f"{aim} --diverges", "--seeds", "1", "--output", "out"])
+    assert [(row["failed"], row["mean"]) for row in rows("out/table.csv")] == [("0", "0.5"), ("1", "")]
+    assert "Training diverged" in rows("out/seeds.csv")[1]["error"]
+
+
+def test_the_table_has_the_mean_of_the_middle_half(tmp_path, rows):
+    results = [{"seed": 1, "eval_return": x, "global_step": 10, "seconds": x} for x in (0, 2, 4, 98)]
+    report([Experiment("a", results)], tmp_path)
+    (row,) = rows("table.csv")
+    assert np.float64([row[name] for name in ("interquartile_mean", "mean", "seconds")]).tolist() == [3, 26, 26]
+    assert 0 <= float(row["low"]) < 3 < float(row["high"]) <= 98
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["pop"], "no script 'pop'. Give a file that ends in .py, or: ddpg, dqn"),
+        (["ppo", "--gama", "0.9"], "Did you mean gamma?"),
+        (["ppo", "dqn"], "Give them all one --env-id"),
+        (["ppo", "dqn", "--env-id", "Pendulum-v1"], "error: dqn: "),
+        (["ppo", "--env-id", "CartPole-v1", "--log-info", "energy"], "'energy' did not come"),
+        (["ppo", "--run-dir", "here"], "give --output"),
+        (["runs/absent"], "no folder runs/absent"),
+        (["ppo", "--jobs", "0"], "above 0"),
+        (["--seeds", "2"], "Name the scripts"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(words, message, refusal):
+    assert message in refusal("compare", *words)
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "module", "extra"),
+    [("compare", "scipy", "compare"), ("tune", "optuna", "tune"), ("export", "onnx", "onnx")],
+)
+def test_a_missing_extra_is_named(command, module, extra, monkeypatch, refusal):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f'pip install ".[{extra}]"' in refusal(command, "ppo")
+
+
+@pytest.mark.parametrize("output", ["a\ntouch b", "100%j"])
+def test_a_name_that_a_job_script_would_misread_is_refused(output, aim, monkeypatch, refusal):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    assert "Slurm would misread" in refusal("compare", aim, "--slurm", "--output", output)
+
+
+@pytest.mark.parametrize(
+    ("changes", "jobs"),
+    [({}, 8), ({"vectorization": "async"}, 2), ({"index_kwarg": "port"}, 1), ({"share_envs": True}, 1)],
+)
+def test_as_many_jobs_run_as_the_cores_and_the_simulator_allow(changes, jobs, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    usual = {"num_envs": 4, "num_threads": 1, "vectorization": "auto", "index_kwarg": None, "share_envs": False}
+    (launcher := Launcher()).fit([usual | changes])
+    assert launcher.jobs == jobs

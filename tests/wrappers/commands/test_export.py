@@ -1,0 +1,100 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from benchmark.export import generated_run
+from benchmark.generated import Generated
+from tests.algos.support import train_tiny
+from tests.scripts import skip_pictures
+from wrappers import UsageError
+from wrappers.actions import ActionLayout
+from wrappers.commands import export as command
+from wrappers.commands._export_check import open_session
+from wrappers.commands._leaves import Leaf, action_from, arrays
+from wrappers.commands._scripts import Script
+from wrappers.commands._whole_policy import WholePolicy, _named_apart
+from wrappers.commands.export import export
+from wrappers.training import Task
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skip_pictures(monkeypatch)
+
+
+@pytest.mark.parametrize("number", range(24))
+def test_tensors_flatten_and_decode_as_numpy_does(number):
+    """Without the exporter, which takes seconds a file."""
+    env, random, seen = Generated(number, "hybrid"), np.random.default_rng(number), []
+    layout = ActionLayout(env.action_space)
+    task = Task(env.observation_space, layout, bool(env.sizes), joint=number % 4 < 2, max_sequence_length=64)
+    choices = torch.tensor(random.integers(layout.choice_sizes, size=(8, len(layout.choice_sizes))))
+    choice = torch.tensor(layout._columns.join(choices.numpy())) if task.joint else choices
+    parameters = torch.tensor(random.uniform(-1.2, 1.2, (8, layout.num_parameters)), dtype=torch.float32)
+    policy = task.user_policy(lambda vector: seen.append(vector) or (choice, parameters))
+
+    starts = [env.reset(seed=seed) for seed in range(8)]
+    rows = [
+        arrays(env.observation_space, observation, 64) + [np.concatenate(mask) for mask in info.values()]
+        for observation, info in starts
+    ]
+    outputs = WholePolicy(policy, joint_mask=False)(*(torch.tensor(np.stack(x)) for x in zip(*rows, strict=True)))
+    assert torch.equal(seen[0], torch.cat([task.user_observation(*start) for start in starts]))
+    for row in range(8):
+        action = action_from(env.action_space, (output[row].numpy() for output in outputs))
+        np.testing.assert_equal(action, layout.decode(choices[row].numpy(), parameters[row].numpy()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "number", "state"), [("pdqn", 1, []), ("option_critic", 3, ["option", "starting"])])
+def test_a_file_does_what_the_loaded_policy_does_for_any_batch(name, number, state):
+    whole, found = export(generated_run(name, number, Path("run")), Path("policy.onnx"))
+    assert (found.decisions > 9, found.differing, found.largest_error < 1e-5) == (True, 0, True)
+    session = open_session(Path("policy.onnx").read_bytes())
+    assert list(json.loads(session.get_modelmeta().custom_metadata_map["first_state"])) == state
+    assert [each.name for each in session.get_inputs()][-1 - len(state) :] == ["action_mask", *state]
+    outputs = session.run(None, {leaf.name: np.ones((3, *leaf.shape), leaf.dtype) for leaf in whole.inputs})
+    assert [(x.shape, x.dtype) for x in outputs] == [((3, *leaf.shape), leaf.dtype) for leaf in whole.outputs]
+    assert sys.prefix.encode() not in Path("policy.onnx").read_bytes()
+
+
+@pytest.mark.slow
+def test_a_users_own_script_is_found_again_and_a_file_that_differs_is_not_written(aim, monkeypatch):
+    shutil.copy(aim, "my_aim.py")
+    mine = Script("my_aim.py")
+    mine.module.train(mine.Args(aim=0.25, run_dir="run"))
+    export(Path("run"), Path("policy.onnx"))
+    session = open_session(Path("policy.onnx").read_bytes())
+    assert session.run(["action"], {"observation": np.float32([[0], [0.5], [1]])})[0].tolist() == [[0.25], [0.75], [1]]
+
+    watch = command.watch
+    monkeypatch.setattr(command, "watch", lambda *x: [each._replace(action=each.action + 1e-3) for each in watch(*x)])
+    with pytest.raises(UsageError, match="differs from load_policy"):
+        export(Path("run"), Path("other.onnx"))
+    assert not Path("other.onnx").exists()
+    Path("my_aim.py").unlink()
+    with pytest.raises(UsageError, match="with --script"):
+        export(Path("run"), Path("other.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [("mpc", {}, "it plans each action anew"), ("option_critic", {"eval_deterministic_actions": False}, "at random")],
+)
+def test_a_policy_that_no_file_can_hold_is_refused_with_the_reason(name, settings, message, refusal):
+    train_tiny(name, **settings)
+    assert message in refusal("export", "run")
+    assert "ends in .onnx" in refusal("export", "run", "--output", "run/checkpoint.pt")
+
+
+def test_a_name_that_two_leaves_have_gets_a_prefix():
+    level, memory = Leaf("level", (), float), Leaf("memory", (), float)
+    inputs, outputs = _named_apart([level, memory], [memory], [level])
+    names = [leaf.name for leaf in inputs + outputs]
+    assert names == ["level", "memory", "state.memory", "action.level", "next_state.memory"]

@@ -1,0 +1,139 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.scripts import SCRIPTS, script
+from wrappers.commands import main, tune
+from wrappers.commands._scripts import Script
+from wrappers.commands._search_space import SearchSpace
+from wrappers.commands._seeds import Experiment
+from wrappers.training import read_metrics
+
+BRIEF = ["--output", "study", "--seeds", "2", "--finalists", "1"]
+
+
+@pytest.fixture(autouse=True)
+def _without_the_picture(in_process, monkeypatch):
+    monkeypatch.setattr(tune, "draw_study", lambda study, output: None)
+
+
+def read(name):
+    return json.loads(Path("study", name).read_text())
+
+
+def space(**entries):
+    Path("space.json").write_text(json.dumps(entries))
+    return ["--search-space", "space.json"]
+
+
+def test_a_study_finds_better_settings_prunes_poor_ones_and_can_be_extended(aim, rows, in_process, refusal):
+    main(["tune", aim, "--aim", "-1", "--trials", "4", *BRIEF])
+    first = rows("study/trials.csv")
+    assert [(row["aim"], row["return"]) for row in first[:2]] == [("-1.0", "-0.5"), ("0.0", "0.5")]  # then the preset
+    main(["tune", aim, "--aim", "-1", "--trials", "12", *BRIEF])
+    trials = rows("study/trials.csv")
+    assert (trials[:4], sum("wrappers.commands._study" in words for words in in_process)) == (first, 12)
+
+    pruned = [row["trial"] for row in trials if row["state"] == "pruned"]
+    assert pruned
+    assert all(read_metrics(f"study/trials/{place}/run")[-1]["global_step"] == 8 for place in pruned)
+    best = max(trials, key=lambda row: float(row["return"]))
+    assert read("best.json") == {"aim": float(best["aim"])}
+    assert abs(float(best["aim"]) - 0.5) < 0.25
+    assert (read("verdict.json")["helped"], read("verdict.json")["gain"]) == (True, float(best["return"]) + 0.5)
+    used = {json.loads(file.read_text())["seed"] for file in Path("study/trials").glob("*/run/config.json")}
+    assert (len(used), used & {int(row["seed"]) for row in rows("study/seeds.csv")}) == (12, set())
+
+    assert "holds a study with --aim -1.0. Repeat" in refusal("tune", aim, *BRIEF)
+    assert "another search space" in refusal("tune", aim, "--aim", "-1", *BRIEF, *space(aim=[0, 1]))
+
+
+def test_trials_that_diverge_fail_and_the_start_is_kept_if_nothing_beats_it(aim, rows):
+    main(["tune", aim, "--trials", "3", *BRIEF, *space(diverges=[True])])
+    trials = rows("study/trials.csv")
+    assert [row["state"] for row in trials] == ["complete", "fail", "fail"]
+    assert trials[1]["error"].startswith("Training diverged")
+    assert (read("best.json"), read("verdict.json")["helped"]) == ({}, False)
+
+
+@pytest.mark.parametrize(
+    ("finalists", "winner", "text"),
+    [
+        (
+            [[2.5, 3.5, 4.5, 5.5, 6.5]],
+            1,
+            "Tuning helped: b gains 2.5 in mean return over a (95% interval 0.194 to 4.806",
+        ),
+        ([[2.5, 3.5, 4.5, 5.5, 6.5], [0] * 5], 1, "no clear gain"),  # the best of two is likelier to be lucky
+        ([[-1, 0, 1, 2, 3]], 0, "did not help"),
+        ([[9, 9, 9, 9, None]], 0, "did not help"),
+    ],
+)
+def test_the_verdict_claims_only_what_the_fresh_seeds_show(finalists, winner, text):
+    experiments = [
+        Experiment(label, [{"error": ""} if score is None else {"eval_return": score} for score in scores])
+        for label, scores in zip("abc", [range(5), *finalists], strict=False)
+    ]
+    found, verdict = tune.judge(experiments)
+    assert (found, text in verdict["text"], verdict["helped"]) == (winner, True, "helped" in text), verdict
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        ({"aims": [0]}, "Did you mean aim?"),
+        ({"aim": {"low": 0, "high": 2}}, "--aim must be at least -1 and at most 1, but is 2"),
+        ({"aim": {"low": 0, "high": 1, "log": True}}, "above 0 for log"),
+        ({"aim": 0.5}, "Give a list of values"),
+        ({"diverges": {"low": 0, "high": 1}}, "cannot range"),
+        ({"hidden_size": {"low": 0.5, "high": 4}}, "whole numbers"),
+        ({"seed": [1, 2]}, "the same in every trial"),
+        ({}, "no search space"),
+    ],
+)
+def test_a_search_space_that_does_not_fit_is_refused(entries, message, aim, refusal):
+    assert message in refusal("tune", aim, *BRIEF, *space(**entries))
+    assert not Path("study").exists()
+
+
+def test_a_folder_of_other_files_is_left_alone(aim, refusal):
+    Path("best.json").touch()
+    assert "holds other files" in refusal("tune", aim, "--output", ".")
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_each_scripts_search_space_fits_its_settings(name):
+    (found := SearchSpace.of(Script(name), None)).require_fit({})
+    assert found.entries.keys() == script(name).Args.search_space.keys() > {"learning_rate"}
+
+
+def test_only_given_settings_are_passed_on_so_that_derived_ones_follow_the_budget():
+    Path("mine.json").write_text('{"gamma": 0.5, "num_envs": 8}')
+    flags = ["--settings", "mine.json", "--total_timesteps=1e5", "--no-anneal-lr", "--gamma", "0.9"]
+    assert Script("ppo").read_flags(flags) == {
+        "gamma": 0.9,
+        "num_envs": 8,
+        "total_timesteps": 10**5,
+        "anneal_lr": False,
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="kills a process group")
+def test_the_same_command_goes_on_after_a_kill(aim, rows, tmp_path):
+    words = ["tune", aim, "--log-frequency", "5", "--trials", "1", *BRIEF]
+    env = os.environ | {"AIM_GATE": str(tmp_path / "gate")}
+    with subprocess.Popen([sys.executable, "-m", "wrappers", *words], env=env, start_new_session=True) as launch:
+        while not Path("gate.reached").exists():
+            assert launch.poll() is None
+            time.sleep(0.1)
+        os.killpg(launch.pid, signal.SIGKILL)
+    main(words)
+    assert "from step 4" in Path("study/trials/0/output.txt").read_text()
+    assert [(row["state"], row["return"]) for row in rows("study/trials.csv")] == [("complete", "0.5")]

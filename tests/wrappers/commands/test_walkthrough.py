@@ -1,0 +1,33 @@
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.scripts import ROOT
+from tests.test_docs import blocks, run_examples
+from wrappers.commands import main
+
+PAGE = ROOT / "docs" / "walkthrough.md"
+TINY = "--total-timesteps 64 --num-envs 4 --max-episode-steps 4 --eval-frequency 32 --eval-episodes 1 --no-cuda"
+SMALLER = {
+    "check": "--seconds 0.1",
+    "compare": f"{TINY} --seeds 1",
+    "tune": f"{TINY} --trials 2 --seeds 1",
+    "export": "",
+}
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_walk_through_a_job(in_process, monkeypatch, rows):
+    for line in "".join(blocks(PAGE, "bash")).replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line, comments=True)
+        if program == "hybridrl":
+            main([*words, *SMALLER[words[0]].split()])
+        elif program == "python":
+            monkeypatch.setattr(sys, "argv", [*words[1:], *([] if "--evaluate" in words else TINY.split())])
+            runpy.run_path(str(ROOT / f"{words[1].replace('.', '/')}.py"), run_name="__main__")
+    run_examples(PAGE)
+    assert [row["failed"] for row in rows("runs/compared/table.csv")] == ["0"] * 3
+    assert all(Path("runs", name).stat().st_size for name in ("compared/curves.png", "tuned/tuning.png"))
