@@ -10,7 +10,8 @@ from tests.test_docs import blocks, run_examples
 from wrappers.commands import main
 
 PAGE = ROOT / "docs" / "walkthrough.md"
-TINY = "--total-timesteps 64 --num-envs 4 --max-episode-steps 4 --eval-frequency 32 --eval-episodes 1 --no-cuda"
+TINY = "--total-timesteps 64 --num-envs 4 --max-episode-steps 4 --eval-frequency 32 --no-cuda"
+TINY += " --eval-episodes 1 --validation-episodes 1"
 SMALLER = {
     "check": "--seconds 0.1",
     "compare": f"{TINY} --seeds 1",
@@ -24,6 +25,7 @@ def test_the_commands_of_the_walk_through_a_job(in_process, monkeypatch, rows):
     for line in "".join(blocks(PAGE, "bash")).replace("\\\n", " ").splitlines():
         program, *words = shlex.split(line, comments=True)
         if program == "hybridrl":
+            words = [f"{word} --pretrain-updates 1" if word == "hyar" else word for word in words]
             main([*words, *SMALLER[words[0]].split()])
         elif program == "python":
             monkeypatch.setattr(sys, "argv", [*words[1:], *([] if "--evaluate" in words else TINY.split())])
