@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 
 from wrappers.actions._mask_forms import Mask
 from wrappers.actions._mask_tracking import MaskTracker

@@ -29,6 +29,7 @@ class Script:
 
     def __init__(self, name: str) -> None:
         self.module: Any
+        self.words: tuple[str, ...]  # what follows `python`
         if is_file(name):
             self.name = str(Path(name).expanduser().absolute())
             self.module, self.words = load(name, name), (self.name,)
@@ -48,7 +49,7 @@ class Script:
 
     def read_flags(self, argv: Sequence[str]) -> dict[str, Any]:
         """Only the settings that these flags give, so that a preset and derived defaults can follow later changes."""
-        words, names = respell(argv, get_type_hints(self.Args)), []
+        words, names = respell(argv, get_type_hints(self.Args)), list[str]()
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if not (match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL)):
                 continue

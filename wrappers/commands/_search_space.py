@@ -63,7 +63,7 @@ class SearchSpace:
 
     def params(self, settings: dict[str, Any]) -> dict[str, Any]:
         """The other way, for those of the settings that lie in the space."""
-        params = {}
+        params: dict[str, Any] = {}
         for name, entry in self.entries.items():
             value = settings[name]
             if isinstance(entry, list):

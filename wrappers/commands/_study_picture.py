@@ -23,7 +23,7 @@ def draw_study(study: Study, output: Path) -> None:
         bars.barh([*shares][::-1], [*shares.values()][::-1], color=BLUE)
         bars.set_xlabel("Share of the importance (PED-ANOVA)")
     else:
-        bars.text(0.5, 0.5, "Too few finished trials\nto rank the settings", ha="center", va="center")
+        bars.text(0.5, 0.5, "Too few trials\nto rank the settings", ha="center", va="center")
         bars.set_axis_off()
 
     styles = {TrialState.COMPLETE: ("o", BLUE, "finished"), TrialState.PRUNED: ("x", "grey", "pruned, when last seen")}
@@ -36,6 +36,8 @@ def draw_study(study: Study, output: Path) -> None:
             axes.set_xticks(range(len(labels)), labels, parse_math=False)
         elif entry.get("log"):
             axes.set_xscale("log")
+            axes.update_datalim([(entry["low"], 0), (entry["high"], 0)], updatey=False)
+            axes.tick_params(axis="x", which="minor", labelbottom=entry["high"] < 10 * entry["low"], labelrotation=45)
         for place, trial in trials.items():
             if trial.state in styles and values[place] is not None:
                 marker, colour, label = styles[trial.state] if place else ("D", ORANGE, "the start")
@@ -49,10 +51,13 @@ def draw_study(study: Study, output: Path) -> None:
 
 
 def _importances(study: Study) -> dict[str, float]:
-    """From the finished trials that lie wholly in the space, which the start may not."""
+    """From the trials that lie wholly in the space, which the start may not. Only their ranks count."""
     names, whole = study.space.entries.keys(), optuna.create_study(direction="maximize")
-    finished = study.optuna.get_trials(states=[TrialState.COMPLETE])
-    whole.add_trials([trial for trial in finished if trial.params.keys() == names])
+    ended = [each for each in study.trials().values() if each.value is not None and each.params.keys() == names]
+    ranks = [(each.state is TrialState.COMPLETE, each.value or 0) for each in ended]  # the pruned ones come last
+    for trial, rank in zip(ended, ranks, strict=True):
+        value = sum(other < rank for other in ranks)
+        whole.add_trial(optuna.trial.create_trial(params=trial.params, distributions=trial.distributions, value=value))
     if len(whole.trials) < _FEWEST_FOR_IMPORTANCE or len({trial.value for trial in whole.trials}) < 2:
         return {}
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):

@@ -131,7 +131,7 @@ def _outcome(trial: FrozenTrial) -> str:
 
 
 def _write_trials(study: Study, path: Path) -> None:
-    rows = [["trial", "state", "return", *study.space.entries, "error"]]
+    rows: list[list[Any]] = [["trial", "state", "return", *study.space.entries, "error"]]
     for place, trial in study.trials().items():
         settings = study.script.resolved(study.start | changes_of(trial))
         values = [settings[name] for name in study.space.entries]
