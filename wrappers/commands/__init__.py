@@ -11,10 +11,10 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "check": "try an environment before training on it",
+    "plot": "draw run folders",
     "compare": "train scripts and settings on several seeds, or read runs, and tabulate them",
     "tune": "search for a script's settings",
     "export": "write a trained policy as an ONNX file",
-    "plot": "draw run folders",
 }
 # The extra that a command needs, and the modules by which it is known to be installed.
 _EXTRAS = {

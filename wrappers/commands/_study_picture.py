@@ -31,9 +31,11 @@ def draw_study(study: Study, output: Path) -> None:
     for axes, (name, entry) in zip(panels, entries.items(), strict=False):
         values = {place: each[name] for place, each in settings.items()}
         if isinstance(entry, list):
-            labels = list(dict.fromkeys(map(json.dumps, [*entry, *values.values()])))
-            values = {place: labels.index(json.dumps(value)) for place, value in values.items()}
-            axes.set_xticks(range(len(labels)), labels, parse_math=False)
+            shown = list(entry)
+            shown.extend(value for value in values.values() if value not in shown)
+            shown = sorted(shown) if all(isinstance(value, int | float) for value in shown) else shown
+            values = {place: shown.index(value) for place, value in values.items()}
+            axes.set_xticks(range(len(shown)), list(map(json.dumps, shown)), parse_math=False)
         elif entry.get("log"):
             axes.set_xscale("log")
             axes.update_datalim([(entry["low"], 0), (entry["high"], 0)], updatey=False)

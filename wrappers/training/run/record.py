@@ -65,13 +65,11 @@ class Record:
         args = self._args
         if args.evaluate and args.takes_any_number_of_units:
             match_units(task, Task.from_data(saved))
-        elif args.evaluate:  # the scaling was saved, so another environment need not suggest the same ranges
-            if saved != task.to_data() | {"observation_range": saved["observation_range"]}:
-                raise UsageError(
-                    f"{args.env_id} has other spaces than when {self.folder} was trained, or other masks. "
-                    "Evaluate with an --env-id and --env-kwargs that keep them as they were."
-                )
-        elif saved != task.to_data():
+            return
+        found = task.to_data()
+        if args.evaluate:  # the scaling was saved, so another environment need not suggest the same ranges
+            found["observation_range"] = saved["observation_range"]
+        if saved != found:
             raise UsageError(
                 f"{args.env_id} has other spaces than when {self.folder} was trained. "
                 "Go back to that environment and its --env-kwargs, or start a new run."
