@@ -70,9 +70,7 @@ class RunArgs:
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_any_number_of_units: ClassVar[bool] = False  # whether its weights fit more or fewer of the same `Units`
     can_sample_actions: ClassVar[bool] = False  # whether its policy is stochastic, and it obeys `sample_actions`
-    search_space: ClassVar[
-        dict[str, Any]
-    ] = {}  # for `hybridrl tune`: setting -> a list of values, or a range
+    search_space: ClassVar[dict[str, Any]] = {}  # for `hybridrl tune`: setting -> a list of values, or a range
     why_not_exported: ClassVar[str] = ""  # if `hybridrl export` is to refuse its policies
 
     env_id: str = "Platform-v0"
