@@ -25,7 +25,7 @@ STARTS = {"general": "ppo", "poor": str(ROOT / "benchmark" / "poor_ppo.py")}
 class Args:
     tasks: tuple[str, ...] = ("Inventory", "Energy")
     """of benchmark/applied; Dispatch and Junction are held out of all tuning"""
-    total_timesteps: int = 200_000
+    total_timesteps: int = 150_000
     """of each run"""
     trials: int = 24
     finalists: int = 2
