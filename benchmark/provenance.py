@@ -49,4 +49,4 @@ def code_of(suite: Suite) -> dict[str, str]:
     if not suite.script.startswith("sb3_"):
         files += LEARNING
     files += [file for pattern, file in TASKS.items() if re.search(f"({pattern})-v0", suite.command)]
-    return {file: digest(ROOT / file) for file in files}
+    return {file: digest(ROOT / file) for file in files if (ROOT / file).exists()}  # the run will say so

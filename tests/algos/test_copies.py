@@ -32,7 +32,7 @@ def test_a_renamed_copy_trains_resumes_and_loads_its_policy(name, pictures, tmp_
 
     first = command(*tiny_flags(name), "--run-dir", "run")
     files = {".lock", "config.json", "metrics.jsonl", "episodes.csv", "checkpoint.pt", "summary.json", "curves.png"}
-    assert {path.name for path in Path("run").iterdir()} - {"embedding.png"} == files
+    assert {path.name for path in Path("run").iterdir()} - {"embedding.png"} == files | {"evaluation.csv"}
     assert Path("run/embedding.png").exists() == ("plot_embedding" in Path("my_idea.py").read_text(encoding="utf-8"))
     assert capsys.readouterr().out.startswith(f"{name} on ")
     monkeypatch.setattr("wrappers.training.run.record.save_curves", lambda *_: None)

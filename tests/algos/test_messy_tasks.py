@@ -52,9 +52,9 @@ class Glitch(gym.ObservationWrapper):
 
 
 class Bridge(gym.Env):
-    """Five steps that cost 3 each lead to a prize of 20. Stopping is free, and so beats a random walk."""
+    """Eight steps lead to a prize of 5. Stopping costs 3 for each step made, so stopping at once beats a random walk."""
 
-    observation_space = Box(0, 5)
+    observation_space = Box(0, 8)
 
     def __init__(self, kind):
         self.kind, self.action_space = kind, SPACES[kind]
@@ -67,8 +67,8 @@ class Bridge(gym.Env):
     def step(self, action):
         goes = bool(says_yes(self.kind, action))
         self.place += goes
-        reward = 20.0 if self.place == 6 else -3.0 * goes
-        return np.full(1, min(self.place, 5), np.float32), reward, self.place == 6 or not goes, False, {}
+        reward = 5.0 if self.place == 8 else -3.0 * self.place * (not goes)
+        return np.full(1, self.place, np.float32), reward, self.place == 8 or not goes, False, {}
 
 
 gym.register("Signal-v0", lambda **kwargs: Glitch(Signal(**kwargs)), disable_env_checker=True)

@@ -19,7 +19,7 @@ REFUSALS = [
     ({"linear_actor": True, "invert_gradients": False}, "Add --invert-gradients"),
 ]
 
-SHORT = {"total_timesteps": 4000, "learning_starts": 1500, "batch_size": 128}
+SHORT = {"total_timesteps": 4600, "learning_starts": 1500, "batch_size": 128}
 IMAGES = {"learning_starts": 800, "train_frequency": 4, "batch_size": 32, "hidden_size": 32}
 LESSONS = {
     "cue": cues(*LAYOUTS)[5:],

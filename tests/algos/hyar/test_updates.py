@@ -218,8 +218,7 @@ def test_pretraining_learns_to_reconstruct_parameters_and_predict_changes():
 
 def test_targets_use_rewards_scaled_by_all_seen_so_far():
     learner = make_learner(gamma=0.0)  # so that a value is one reward
-    for reward in 7.0, -3.0:
-        learner.observe(paid([reward] * 10))
+    learner.observe(paid([7.0, -3.0] * 5))
     (batch,) = learner.replay.sample_sequence(8, 1)
     assert_close(learner.target([batch]), (batch.reward - 2) / 5)
 

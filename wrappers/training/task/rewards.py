@@ -61,8 +61,8 @@ class RewardScaler(nn.Module):
         )
         self._fence, self._ages = RewardFence(), np.zeros(1, int)
         self._waiting: list[tuple[np.ndarray, ...]] = []
-        counts = "count", "level", "spread", "magnitude", "non_zero", "episodes", "lived", "living", "prizes", "longest"
-        self.seen = dict.fromkeys(counts, 0.0) | {"earliest_end": np.inf}
+        of_rewards = "count", "level", "spread", "deviating", "magnitude", "non_zero", "lived", "living", "prizes"
+        self.seen = dict.fromkeys([*of_rewards, "episodes", "longest"], 0.0) | {"earliest_end": np.inf}
 
     def forward(self, reward: Tensor, terminated: Tensor | None = None) -> Tensor:
         """Training rewards. Given where episodes `terminated`, they are also softened."""
@@ -125,7 +125,8 @@ class RewardScaler(nn.Module):
         seen, living = self.seen, reward[~terminated]
         seen["count"] += len(reward)
         # With a mean and squares, a rare penalty would keep moving the level, and would dwarf the other rewards.
-        seen["level"] += (np.median(reward) - seen["level"]) * len(reward) / seen["count"]
+        seen["level"] += ((median := np.median(reward)) - seen["level"]) * len(reward) / seen["count"]
+        seen["deviating"] += np.count_nonzero(reward != median)
         seen["spread"] += np.abs(reward - seen["level"]).sum()
         seen["magnitude"] += np.abs(reward).sum()
         seen["non_zero"] += np.count_nonzero(reward)
@@ -143,14 +144,15 @@ class RewardScaler(nn.Module):
             """How many of these rewards one value adds up."""
             return count / min(max(seen["episodes"], 1, count * (1 - self._gamma)), count)
 
-        deviation = seen["spread"] / seen["count"]
+        deviating = seen["deviating"] or seen["count"]  # a rare prize is measured by its size, not by its rarity
+        deviation = seen["spread"] / deviating
         # A cost that never varies stays: it makes unvisited states, whose values are still 0, worth a visit.
         centred = self._may_centre and not self.ends_early and deviation > 1e-7 * abs(seen["level"])
         if self._undoable and 1 < seen["earliest_end"] < np.inf:
             centred = False  # a value would hold as many levels as there are steps left, which it cannot tell
         size = seen["magnitude"] / seen["non_zero"] * terms(seen["non_zero"]) if seen["non_zero"] else 1.0
         if centred:
-            size = min(size, deviation * terms(seen["count"]) ** 0.5)
+            size = min(size, deviation * terms(deviating) ** 0.5)
         self.centre.fill_(seen["level"] * centred)
         self.factor.fill_(self._times / size)
         self.low.fill_(self._fence.limits[0])

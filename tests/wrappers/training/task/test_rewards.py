@@ -47,6 +47,12 @@ def test_where_episodes_have_one_length_a_constant_changes_nothing(offset, endin
     assert scaled(scaler, offset + 5, offset + 11) == [0, 1]  # four deviations of 3 add up to about 6
 
 
+@pytest.mark.parametrize("usual", [0, -1])
+def test_a_rare_prize_is_scaled_by_its_size_and_not_by_its_rarity(usual):
+    scaler = after(paid([usual] * 995 + [usual + 0.5] * 5, terminated=True))
+    assert scaled(scaler, usual, usual + 0.5) == [0, 1]
+
+
 def test_the_first_early_end_stops_the_centring():
     scaler = after(*[paid([8, 2] * 5)] * 2, paid([8, 2] * 5, truncated=True))
     assert scaler.summary()[1] == "centred and scaled"
