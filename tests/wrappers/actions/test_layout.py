@@ -162,7 +162,7 @@ def test_survives_pickling():
 @pytest.mark.parametrize(
     ("leaf", "message"),
     [
-        (Box(0, np.inf, (2,)), "parameter args.speed .* unbounded.*Give the Box the range"),
+        (Box(0, np.inf, (2,)), "parameter args.speed .* unbounded.*Give the range"),
         (Box(-np.inf, 3, (2,), np.int32), "args.speed .* unbounded"),
         (Box(0, np.finfo(np.float32).max, (1,)), "args.speed .* unbounded"),
         (Box(0, np.iinfo(np.int64).max, (1,), np.int64), "args.speed .* unbounded"),
