@@ -152,7 +152,7 @@ class Features(nn.Module):
 
     def forward(self, readings: Tensor, observe: bool) -> Tensor:
         x = torch.cat([readings, readings[..., self.positive].clamp(min=1e-20).log()], dim=-1)
-        if observe:
+        if observe and self.size:
             self.scale.update(x.flatten(0, -2))
         return self.scale(x)
 
