@@ -52,7 +52,7 @@ class Glitch(gym.ObservationWrapper):
 
 
 class Bridge(gym.Env):
-    """Eight steps lead to a prize of 5. Stopping costs 3 for each step made, so stopping at once beats a random walk."""
+    """Eight steps lead to a prize of 5. Stopping costs 3 for each step made, so a random walk does not pay."""
 
     observation_space = Box(0, 8)
 
