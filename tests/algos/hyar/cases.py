@@ -28,7 +28,7 @@ LESSONS = {
         {"env_kwargs": {"layout": "several_boxes", "observation": "tiny"}, "seed": 2},
         {"env_kwargs": {"layout": "dict", "observation": "tuple"}},
         {"env_kwargs": {"layout": "one_of", "observation": "dict"}},
-        {"env_kwargs": {"layout": "multi_discrete", "observation": "discrete"}},
+        {"env_kwargs": {"layout": "multi_discrete", "observation": "discrete"}, "total_timesteps": 11_000},
     ],
     "thousands": [DECLARED_OWNERSHIP],
     "cliff": [{"total_timesteps": 16_000, "latent_stretch": 1.0}],  # stretched, it would live on the edge
