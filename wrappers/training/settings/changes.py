@@ -13,8 +13,6 @@ from wrappers.training.settings.ranges import flag
 if TYPE_CHECKING:
     from wrappers.training.settings.args import RunArgs
 
-# Where things are and how the copies are looked after. A checksum guards the data set.
-_ALSO_FREE = {"index_kwarg", "share_envs", "max_restarts", "step_timeout", "dataset"}
 _NAMES = {"env_id", "env_wrappers"}  # their files may move
 
 
@@ -29,13 +27,13 @@ def require_allowed(args: "RunArgs", settings: dict[str, Any]) -> None:
                 "Leave that flag out, or start a new run."
             )
     moved = {name for name in _NAMES if _same(name, settings.get(name), config.get(name))}
-    saved.require_unchanged(args, {name: settings[name] for name in settings.keys() - _ALSO_FREE - moved})
+    saved.require_unchanged(args, {name: settings[name] for name in settings.keys() - moved})
 
 
 def require_unedited(args: "RunArgs", folder: Path, trained: dict[str, Any]) -> None:
     """Refuse a `config.json` that no longer has the settings that the checkpoint was `trained` with."""
     config = saved.read_config(folder, args.algorithm)
-    free = _ALSO_FREE | (saved._FREE_TO_RESUME if args.resume else saved._FREE_TO_EVALUATE | saved._FREE_TO_RESUME)
+    free = saved._FREE_TO_RESUME if args.resume else saved._FREE_TO_EVALUATE | saved._FREE_TO_RESUME
     for name in sorted(trained.keys() - (free - {"env_id"})):  # another environment is played by a flag alone
         if name not in config or not _same(name, config[name], trained[name]):
             raise UsageError(
