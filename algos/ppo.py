@@ -180,7 +180,7 @@ class Args(RunArgs):
     initial_log_std: Annotated[float, Range(-10, 2)] | None = None
     """log deviation of the parameters at the start, in half-ranges; None for -0.5, or in a mixture nearly its limit"""
     mixture_components: Annotated[int, Range(1, 64)] | None = None
-    """Gaussians side by side in each parameter's distribution; None for 8 if choices come with up to 16, else 1"""
+    """Gaussians in each parameter's distribution; None for 8 in hybrid actions of up to 16 parameters, else 1"""
     mixture_tilt: bool = True
     """add a parabola over the range to their logits, so that what one Gaussian learns reaches its neighbours"""
     squash_mean: bool = False
