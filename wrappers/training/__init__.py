@@ -35,6 +35,7 @@ from wrappers.training.task.scaling import ObservationScaler, ObservationScaling
 from wrappers.training.task.slots import ParameterSlots
 from wrappers.training.task.task import Task
 from wrappers.training.task.units import Units, with_other_units
+from wrappers.training.teacher import Teacher
 
 __all__ = [
     "Batch",
@@ -61,6 +62,7 @@ __all__ = [
     "Share",
     "Step",
     "Task",
+    "Teacher",
     "Units",
     "Validation",
     "Width",

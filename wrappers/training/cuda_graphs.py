@@ -1,7 +1,8 @@
 """Choosing the device, and replaying an update from a CUDA graph, which spares the launch of each small kernel."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import optree
@@ -22,6 +23,11 @@ def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[
     effect of exactly one eager call.
     """
     return _Graph(function) if device.type == "cuda" else function
+
+
+@contextlib.contextmanager
+def compiling(wanted: bool, device: torch.device) -> Iterator[None]:
+    yield
 
 
 def choose_device(cuda: bool) -> torch.device:

@@ -1,6 +1,7 @@
 """`Run`: the calls that a script's loop makes."""
 
 import contextlib
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self, SupportsFloat
 
@@ -9,7 +10,7 @@ import torch
 
 from wrappers.errors import UsageError, add_location
 from wrappers.training.console import say
-from wrappers.training.cuda_graphs import choose_device
+from wrappers.training.cuda_graphs import choose_device, compiling
 from wrappers.training.run.best import Best
 from wrappers.training.run.checkpoint import Checkpoints, Stateful
 from wrappers.training.run.evaluation import Score
@@ -30,6 +31,7 @@ from wrappers.training.task.environments import Environments, Step, read_task
 from wrappers.training.task.info import logged_means
 from wrappers.training.task.info_check import require_info_keys
 from wrappers.training.task.task import BatchPolicy
+from wrappers.training.teacher import Scored, Teacher
 
 
 class Run(Progress):
@@ -39,6 +41,9 @@ class Run(Progress):
     2. `run.start(**parts)` creates the run folder, or restores the parts from a saved one.
     3. `while run.running()`: `run.step`, `run.log` and `run.validate`. The script counts `run.updates`.
     4. `run.finish(policy)` scores the final policy and returns the summary.
+
+    If the script has a setting `teacher` and it is given, `run.teacher` is that `Teacher`, and `finish` scores it too.
+    Otherwise, and with `--evaluate`, it is None.
     """
 
     def __init__(self, args: RunArgs) -> None:
@@ -59,6 +64,8 @@ class Run(Progress):
             if saved:
                 self._record.require_same_task(self.task, saved["task"])
             check_sizes(args, self.task, self.device)
+            rule = None if args.evaluate else getattr(args, "teacher", None)
+            self.teacher = Teacher(rule, self.task) if rule else None
             if args.log_info and not (args.resume and saved and saved["settings"].get("log_info") == args.log_info):
                 with streams_kept(self.device):
                     require_info_keys(args, self.task)
@@ -77,6 +84,7 @@ class Run(Progress):
             self._evaluator.open()
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(args.num_threads)
+            cleanup.enter_context(compiling(args.compile, self.device))
             self._network_limit = cleanup.enter_context(limit_networks())
             self._cleanup = cleanup.pop_all()
 
@@ -237,7 +245,8 @@ class Run(Progress):
 
         result = self._evaluator.score(policy, Purpose.EVALUATION, self.global_step)
         random = self._evaluator.score_random_play(result, self.global_step)
-        verdict = Verdict(self.args, result, random, self._history, self.global_step, self._stopped)
+        taught = self._score_teacher()
+        verdict = Verdict(self.args, result, random, self._history, self.global_step, self._stopped, taught)
         summary = {
             "global_step": self.global_step,
             "updates": self.updates,
@@ -261,6 +270,17 @@ class Run(Progress):
             say(self._best.line())
         say(verdict.lines(seconds))
         return summary | {"run_dir": str(self.folder.absolute())}
+
+    def _score_teacher(self) -> Score | None:
+        """On the episodes of the final evaluation. Its failure must not cost the policy's score."""
+        if self.teacher is None:
+            return None
+        policy = Scored(self.teacher, self.args.eval_episodes, may_replay=self.args.max_restarts > 0)
+        try:
+            return self._evaluator.score(policy, Purpose.EVALUATION, self.global_step)
+        except Exception as error:
+            warnings.warn(f"The teacher has no score. {error!s:.900}", stacklevel=1)
+            return None
 
     def _pass_on(self, validation: Score, seconds: float) -> None:
         """Keep the policy if it is the best so far, and tell whoever is watching."""

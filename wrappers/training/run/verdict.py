@@ -19,15 +19,23 @@ class Verdict:
     """`findings` maps a name, which goes in the summary, to a sentence on what was seen and one on what to try."""
 
     def __init__(
-        self, args: RunArgs, final: Score, random: Score | None, history: History, global_step: int, stopped: bool
+        self,
+        args: RunArgs,
+        final: Score,
+        random: Score | None,
+        history: History,
+        global_step: int,
+        stopped: bool,
+        teacher: Score | None = None,
     ) -> None:
         self._args, self._final, self._history, self._step = args, final, history, global_step
-        self._random = random or _NO_SCORE
+        self._random, self._teacher = random or _NO_SCORE, teacher
         self.findings = {name: text for name, text in self._look(stopped).items() if text} if random else {}
 
     def figures(self) -> dict[str, Any]:
         figures: dict[str, Any] = {}
-        for name, score in ("eval", self._final), ("random", self._random):
+        taught = {"teacher": self._teacher} if self._teacher else {}
+        for name, score in {"eval": self._final, "random": self._random, **taught}.items():
             mean = score.mean_return if score.episodes else None
             figures |= {f"{name}_return": mean, f"{name}_return_error": score.error}
             figures |= {f"{name}_success": score.success, f"{name}_episodes": score.episodes}
@@ -39,6 +47,8 @@ class Verdict:
             f"Final policy: {final} over {final.episodes:,} fresh episodes{final.cuts()}, "
             f"after {self._step:,} steps and {seconds:.0f} s of training."
         ]
+        if teacher := self._teacher:
+            lines.append(f"Teacher:      {teacher} over the same episodes{teacher.cuts()}.")
         if random.episodes:
             lines.append(f"Random play:  {random} over {random.episodes:,} episodes{random.cuts()}.")
         if final.cut:
@@ -53,6 +63,7 @@ class Verdict:
         found = {"sampling_did_better": None, "no_better_than_random": self._no_better_than_random()}  # cause first
         if not found["no_better_than_random"]:
             found["rarely_succeeds"] = self._rarely_succeeds()
+        found["worse_than_teacher"] = self._worse_than_teacher()
         if self._final.episodes > 1 and not self._final.cut:
             found |= {"sampling_did_better": self._sampling_did_better(), "fell": self._fell()}
             if not (stopped or found["fell"] or found["no_better_than_random"]):
@@ -71,6 +82,15 @@ class Verdict:
             "The policy is no better than random play, as far as these episodes show. Look for a cause with `hybridrl "
             f"check`. Then try more --total-timesteps{self._if_it_has('gamma', ', or another --gamma')}."
         )
+
+    def _worse_than_teacher(self) -> str | None:
+        final, teacher = self._final, self._teacher
+        if teacher is None or teacher.episodes != final.episodes:
+            return None
+        behind = Score(teacher.returns - final.returns, np.zeros(0))
+        if behind.error is None or behind.mean_return <= _SURE * behind.error:
+            return None
+        return "The teacher did better than the policy. Keep using the rule, or try more --total-timesteps."
 
     def _rarely_succeeds(self) -> str | None:
         if self._final.success is None or self._final.success >= _RARE_SUCCESS or self._final.episodes < 20:

@@ -111,6 +111,8 @@ class RunArgs:
     """use a GPU if there is one"""
     num_threads: Annotated[int, Range(1, 1024)] = 1
     """torch's CPU threads; small networks are fastest on one"""
+    compile: bool = False
+    """on a CPU, compile the updates and the policy; it needs a C++ compiler, and pays in runs of minutes"""
 
     run_dir: str | None = None
     """a new or empty folder for this run; by default a new one under runs/"""
@@ -245,6 +247,8 @@ def _plain(name: str, value: Any, hint: Any) -> Any:
     if name == "env_id":
         if isinstance(value, gym.Env):
             raise UsageError("env_id is an open environment, and a run builds its own. Give its class or a factory.")
+        return name_of(value)
+    if name == "teacher":
         return name_of(value)
     if name == "env_wrappers" and isinstance(value, list | tuple):
         return [each if isinstance(each, str) and is_assignment(each) else name_of(each) for each in value]

@@ -13,7 +13,7 @@ from wrappers.training.settings.ranges import flag
 if TYPE_CHECKING:
     from wrappers.training.settings.args import RunArgs
 
-_NAMES = {"env_id", "env_wrappers"}  # their files may move
+_NAMES = {"env_id", "env_wrappers", "teacher"}  # their files may move
 
 
 def require_allowed(args: "RunArgs", settings: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ _FREE = {
     *COMMANDS,
     *("index_kwarg", "share_envs", "max_restarts", "step_timeout"),
     "dataset",  # it may have moved, and a checksum guards it
-    *("cuda", "num_threads", "vectorization", "capture_video", "checkpoint_transitions", "sample_actions"),
+    *("cuda", "num_threads", "compile", "vectorization", "capture_video", "checkpoint_transitions", "sample_actions"),
     *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "wandb_checkpoint"),
     *("eval_episodes", "eval_frequency", "validation_episodes", "log_frequency", "checkpoint_seconds"),
     *("log_info", "tensorboard", "keep_best"),
