@@ -98,6 +98,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+WARM_START = {"fade_penalties": False}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -114,6 +115,7 @@ class Args(RunArgs):
     presets = PRESETS
     search_space = SEARCH_SPACE
     formerly = FORMERLY
+    warm_start = WARM_START
     takes_images = True
 
     observation_scaling: ObservationScaling = "robust"
@@ -497,13 +499,13 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         progress = run.global_step / args.total_timesteps
         noise, random_share = exploration(args, run.episodes, progress)
         learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
-        rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
+        rate = (min(2 * (1 - progress), 1) if args.anneal_lr else 1) * run.ease_in(args.learning_starts)
         set_learning_rate(learner.actor_optimiser, rate * (args.actor_learning_rate or args.learning_rate))
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
         run.log({"charts/exploration_noise": noise, "charts/learning_rate": rate * args.learning_rate})
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
-        if run.global_step < args.learning_starts:
+        if run.global_step < args.learning_starts and not args.init_from:
             outputs = agent.act_at_random(observation)
         else:  # as tensors, since a CUDA graph would freeze Python numbers
             outputs = explore(observation, *(torch.full((), x, device=run.device) for x in (noise, random_share)))

@@ -111,6 +111,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+WARM_START = {"fade_penalties": False, "start_e": 0.2}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -127,6 +128,7 @@ class Args(RunArgs):
     presets = PRESETS
     search_space = SEARCH_SPACE
     formerly = FORMERLY
+    warm_start = WARM_START
     takes_images = True
 
     env_id: str = "CartPole-v1"
@@ -433,10 +435,12 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     no_parameters, last = np.empty((args.num_envs, 0), np.float32), np.full(args.num_envs, -1)
 
     while run.running():
-        epsilon = 1.0 if run.global_step < args.learning_starts else epsilon_at(args, run.global_step)
+        warming_up = run.global_step < args.learning_starts and not args.init_from
+        epsilon = 1.0 if warming_up else epsilon_at(args, run.global_step)
         progress = run.global_step / args.total_timesteps
         agent.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
         rate = args.learning_rate * (min(2 - 2 * progress, 1) if args.anneal_lr else 1)
+        rate *= run.ease_in(args.learning_starts)
         set_learning_rate(learner.optimiser, rate)
         run.log({"charts/epsilon": epsilon, "charts/learning_rate": rate})
 
@@ -472,6 +476,7 @@ def train(args: Args) -> dict[str, Any]:
             agent=agent, target_network=learner.target_network, replay=learner.replay, optimiser=learner.optimiser
         )
         learn(run, learner, args)
+        run.note(*agent.scale_reward.summary())
         return run.finish(evaluation_policy(agent, args))
 
 

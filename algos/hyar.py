@@ -127,6 +127,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 SEARCH_POINTS = 256
 MANY_CHOICES = 4096
+WARM_START = {"fade_penalties": False, "vae_warm_up_share": 0.0}  # for --init-from, which skips the warm-up
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -143,6 +144,7 @@ class Args(RunArgs):
     presets = PRESETS
     search_space = SEARCH_SPACE
     formerly = FORMERLY
+    warm_start = WARM_START
 
     total_timesteps: PositiveCount = 500_000
     """env steps summed over all copies, warm-up included"""
@@ -810,6 +812,8 @@ def take_step(run: Run, learner: Learner, choice: np.ndarray, parameters: np.nda
 
 def warm_up(run: Run, learner: Learner, args: Args) -> None:
     """Act uniformly, then pre-train the representation on what happened."""
+    if run.origin and "pretrain_steps" in run.origin.notes:  # --init-from brings a trained one
+        run.notes = run.origin.notes | run.notes | {"pretrain_steps": 0, "pretrain_episodes": 0}
     while "pretrain_steps" not in run.notes and run.running():
         learner.vae_replay.add(take_step(run, learner, *run.envs.random_actions()))
         enough = (
@@ -836,7 +840,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     update_all = graphed(partial(learner.update, with_actor=True), run.device)
     update_representation = graphed(partial(learner.update_representation, pretraining=False), run.device)
     update_constraint = graphed(partial(learner.update_constraint, pretraining=False), run.device)
-    scales, learner.n_step = noise_scales(args, run.device), run.notes.get("n_step", learner.n_step)
+    scales, learner.n_step = noise_scales(args, run.device), args.n_step or run.notes.get("n_step", 1)
 
     while run.running():
         # Schedules count from the end of warm-up.
@@ -846,7 +850,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         left = 1 - progress if args.anneal_exploration else 1
         noise, random_share = left * exploration_noise(args, episodes_before, progress), left * args.random_action_share
         learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
-        rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
+        rate = (min(2 * (1 - progress), 1) if args.anneal_lr else 1) * run.ease_in()
         set_learning_rate(learner.actor_optimiser, rate * args.learning_rate)
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
         set_learning_rate(learner.vae_optimiser, rate * args.vae_learning_rate)

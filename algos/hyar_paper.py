@@ -401,6 +401,8 @@ def train(args: Args) -> dict[str, Any]:
         update_representation = graphed(learner.update_representation, run.device)
         update_critics = graphed(learner.update_critics, run.device)
         update_actor = graphed(learner.update_actor, run.device)
+        if run.origin and "pretrain_episodes" in run.origin.notes:  # --init-from brings a trained representation
+            run.notes |= {"pretrain_steps": 0, "pretrain_episodes": 0}
 
         while run.running():
             observation = torch.as_tensor(run.envs.observation, device=run.device)

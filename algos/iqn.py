@@ -121,6 +121,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 # fmt: on
 USUAL_ETA = {"neutral": 0.0, "cvar": 0.25, "wang": -0.75, "cpw": 0.71, "pow": -2.0}
 Quantiles = Annotated[int, Range(1, 1024)]
+WARM_START = {"fade_penalties": False, "start_e": 0.2}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -137,6 +138,7 @@ class Args(RunArgs):
     presets = PRESETS
     search_space = SEARCH_SPACE
     formerly = FORMERLY
+    warm_start = WARM_START
     takes_images = True
 
     env_id: str = "CartPole-v1"
@@ -622,6 +624,7 @@ def follow_schedules(run: Run, learner: Learner, args: Args) -> None:
     progress = run.global_step / args.total_timesteps
     learner.agent.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
     rate = args.learning_rate * (min(2 - 2 * progress, 1) if args.anneal_lr else 1)
+    rate *= run.ease_in(0 if args.dataset else args.learning_starts)
     set_learning_rate(learner.optimiser, rate)
     run.log({"charts/learning_rate": rate})
     if args.prioritised:
@@ -650,7 +653,8 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
     while run.running():
         follow_schedules(run, learner, args)
-        epsilon = 1.0 if run.global_step < args.learning_starts else epsilon_at(args, run.global_step)
+        warming_up = run.global_step < args.learning_starts and not args.init_from
+        epsilon = 1.0 if warming_up else epsilon_at(args, run.global_step)
         run.log({"charts/epsilon": epsilon})
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
@@ -672,7 +676,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             learner.priorities.refresh()
 
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, args.learning_starts)):
-            if args.fit_level and not run.updates:
+            if args.fit_level and not (run.updates or args.init_from):
                 learner.fit_level()
             run.updates += 1
             run.log(update())
@@ -688,7 +692,7 @@ def learn_offline(run: Run, learner: Learner, args: Args) -> None:
     if not run.global_step:
         for batch in learner.replay.batches(4096):
             agent.scale.observe(batch.observation)
-    if args.fit_level and not run.updates:
+    if args.fit_level and not (run.updates or args.init_from):
         learner.fit_level()
 
     while run.running():
@@ -712,6 +716,7 @@ def train(args: Args) -> dict[str, Any]:
             learner = Learner(agent, args, run.device)
             run.start(agent=agent, **learner.parts())
             (learn_offline if args.dataset else learn)(run, learner, args)
+        run.note(*agent.scale_reward.summary())
         return run.finish(Policy(agent, args.eval_e))
 
 

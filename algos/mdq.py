@@ -454,11 +454,12 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
     while run.running():
         rate = args.learning_rate * (min(2 - 2 * run.global_step / args.total_timesteps, 1) if args.anneal_lr else 1)
+        rate *= run.ease_in(args.learning_starts)
         set_learning_rate(learner.optimiser, rate)
         run.log({"charts/learning_rate": rate})
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
-        if run.global_step < args.learning_starts:
+        if run.global_step < args.learning_starts and not args.init_from:
             choice, parameters = run.envs.random_actions()
         else:
             choice, parameters = (output.cpu().numpy() for output in explore(observation))
@@ -487,6 +488,7 @@ def train(args: Args) -> dict[str, Any]:
             alpha_optimiser=learner.alpha_optimiser,
         )
         learn(run, learner, args)
+        run.note(*learner.scale_reward.summary())
         return run.finish(agent.explore if args.sample_actions else agent.act)
 
 

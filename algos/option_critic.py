@@ -390,7 +390,7 @@ def reduced(losses: Tensor, reduction: Reduction) -> Tensor:
 
 def epsilon_at(args: Args, global_step: int) -> float:
     decayed = min((global_step - args.learning_starts) / max(args.exploration_fraction * args.total_timesteps, 1), 1)
-    return args.start_e + decayed * (args.end_e - args.start_e)
+    return args.start_e + max(decayed, 0) * (args.end_e - args.start_e)
 
 
 class GravesRMSprop(torch.optim.Optimizer):
@@ -593,9 +593,10 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     fence = RewardFence()
 
     while run.running():
-        warming_up = run.global_step < args.learning_starts
+        warming_up = run.global_step < args.learning_starts and not args.init_from
         epsilon = 1.0 if warming_up else epsilon_at(args, run.global_step)
         share = min(2 - 2 * run.global_step / args.total_timesteps, 1) if args.anneal_lr else 1
+        share *= run.ease_in(args.learning_starts)
         learner.anneal(share)
         run.log({"charts/epsilon": epsilon, "charts/learning_rate": share * args.learning_rate})
 

@@ -111,6 +111,7 @@ STARTING_POLICIES: dict[str, dict[tuple[int, int], tuple[float, dict[int, float]
         (2, 0): (-6.01 / 7.01, {}),
     },
 }
+WARM_START = {"fade_penalties": False}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -127,6 +128,7 @@ class Args(RunArgs):
     presets = PRESETS
     search_space = SEARCH_SPACE
     formerly = FORMERLY
+    warm_start = WARM_START
 
     multi_pass: bool = True
     """value each choice with only its own parameters, as MP-DQN does; P-DQN makes one pass with them all"""
@@ -501,14 +503,14 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         progress = run.global_step / args.total_timesteps
         noise, random_share = exploration(args, run.episodes, progress)
         learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
-        rate = min(2 * (1 - progress), 1) if args.anneal_lr else 1
+        rate = (min(2 * (1 - progress), 1) if args.anneal_lr else 1) * run.ease_in(args.learning_starts)
         set_learning_rate(learner.actor_optimiser, rate * (args.actor_learning_rate or args.learning_rate))
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
         run.log({"charts/exploration_noise": noise, "charts/learning_rate": rate * args.learning_rate})
         run.log({"charts/epsilon": random_share})
 
         observation = torch.as_tensor(run.envs.observation, device=run.device)
-        if run.global_step < args.learning_starts:
+        if run.global_step < args.learning_starts and not args.init_from:
             outputs = agent.act_at_random(observation)
         else:  # as tensors, since a CUDA graph would freeze Python numbers
             outputs = explore(observation, noise * ladder, observation.new_full((), random_share))

@@ -134,6 +134,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+WARM_START = {"fade_penalties": False}  # for --init-from and --teacher
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -151,6 +152,7 @@ class Args(RunArgs):
     presets = PRESETS
     search_space = SEARCH_SPACE
     formerly = FORMERLY
+    warm_start = WARM_START
     takes_images = True
     takes_many_choices = True
     can_sample_actions = True

@@ -369,7 +369,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
         needed = args.episodes_per_update if run.global_step < args.total_timesteps else 1  # a last batch may be short
         while len(episodes.finished) >= needed:
-            learning_rate = args.learning_rate * (min(2 * (1 - progress), 1) if args.anneal_lr else 1)
+            learning_rate = args.learning_rate * run.ease_in() * (min(2 * (1 - progress), 1) if args.anneal_lr else 1)
             set_learning_rate(learner.optimiser, learning_rate)
             run.log(learner.update(episodes.take(args.episodes_per_update), accumulate, step))
             run.log({"charts/learning_rate": learning_rate})

@@ -157,7 +157,7 @@ def load_run(run_dir: str | Path, args_class: type[_Args]) -> tuple[_Args, Task,
     saved, fields = checkpoint["settings"], [each for each in dataclasses.fields(args_class) if each.name != "resume"]
     # A setting that is newer than the run takes its former value, and not what today's preset gives it.
     settings = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
-    saved = dict(args_class.formerly) | saved
+    saved = dict(args_class.formerly) | saved | {"init_from": None}  # that folder may be gone
     args = args_class(**settings | {field.name: saved[field.name] for field in fields if field.name in saved})
     task = Task.from_data(checkpoint["task"])
     task.recipe = SavedRecipe(vars(args))

@@ -7,6 +7,7 @@ from typing import Any
 from wrappers.training.settings.args import RunArgs
 
 _SAVED = ("global_step", "episodes", "updates", "notes", "_stopped")
+_EASE_SHARE = 0.1  # of the run
 
 
 def multiples_passed(before: int, after: int, frequency: int, start: int = 0) -> int:
@@ -45,6 +46,15 @@ class Progress:
     def passed(self, frequency: int, start: int = 0) -> int:
         """How many multiples of `frequency` above `start` the last step took `global_step` past."""
         return multiples_passed(self._previous_step, self.global_step, frequency, start)
+
+    def ease_in(self, start: int = 0) -> float:
+        """What to multiply learning rates by, so that the first updates do not wreck a policy that is already good.
+
+        With `--init-from` or `--teacher` it rises from 0 to 1, over a tenth of the run from step `start`. Else it is 1.
+        """
+        if not (self.args.init_from or getattr(self.args, "teacher", None)):
+            return 1.0
+        return min(max(self.global_step - start, 0) / (_EASE_SHARE * self.args.total_timesteps), 1.0)
 
     def _set_clock(self, seconds: float) -> None:
         self._clock_start = time.perf_counter() - seconds

@@ -19,6 +19,7 @@ from wrappers.training.run.history import History
 from wrappers.training.run.lending import Lending
 from wrappers.training.run.log import introduce, require_finite
 from wrappers.training.run.memory_limits import check_sizes, is_out_of_memory, limit_networks, recycle_memory
+from wrappers.training.run.origin import Origin, recentre_constants
 from wrappers.training.run.progress import Progress, as_plain_data, multiples_passed
 from wrappers.training.run.record import Record
 from wrappers.training.run.seeding import Purpose, random_states, seed_for, set_random_states, streams_kept
@@ -44,6 +45,9 @@ class Run(Progress):
 
     If the script has a setting `teacher` and it is given, `run.teacher` is that `Teacher`, and `finish` scores it too.
     Otherwise, and with `--evaluate`, it is None.
+
+    With `--init-from`, `start` fills the parts that are modules from the old run, which is `run.origin`. That is None
+    in any other run, and once the new one has a checkpoint of its own to go on from.
     """
 
     def __init__(self, args: RunArgs) -> None:
@@ -60,9 +64,13 @@ class Run(Progress):
             cleanup.callback(self._record.close)
             self._saved = saved = self._record.read_saved()
             cleanup.enter_context(streams_kept(self.device, args.seed))  # the caller gets its generators back
-            self.task = read_task(args, saved_as_joint=saved is not None and saved["task"].get("joint", True))
+            self.origin = Origin(args) if args.init_from and not saved else None
+            trained_on = saved["task"] if saved else self.origin and self.origin.task_data
+            self.task = read_task(args, saved_as_joint=trained_on is not None and trained_on.get("joint", True))
             if saved:
                 self._record.require_same_task(self.task, saved["task"])
+            elif self.origin:
+                self.origin.require_same_spaces(self.task)
             check_sizes(args, self.task, self.device)
             rule = None if args.evaluate else getattr(args, "teacher", None)
             self.teacher = Teacher(rule, self.task) if rule else None
@@ -114,6 +122,10 @@ class Run(Progress):
         if saved:
             self._restore_counters(saved)
             self._checkpoints.restore(saved)
+        elif self.origin:
+            self.origin.load(parts, self.task)
+            self.note("init_from", args.init_from, f"its policy and scaling after {self.origin.global_step:,} steps")
+            self.notes["init_from_step"] = self.origin.global_step
         introduce(args, self.task, self.device, self.folder, self.global_step)
         self.notes |= early_notes
         for line in (self._early_notes or {}).values():
@@ -128,6 +140,8 @@ class Run(Progress):
         if self._training:
             self._record.log.write()
             self.envs.reset(seed_for(args.seed, Purpose.TRAINING, self.global_step))
+            if self.origin:
+                recentre_constants(parts, self.envs.observation)
         if saved:
             set_random_states(saved["progress"], self.device)
         self._signals.hold()

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from wrappers.envs._words import is_assignment, read_literal
 from wrappers.errors import UsageError, require_extra
 from wrappers.training.settings.changes import require_allowed
 from wrappers.training.settings.file import read_settings_file
+from wrappers.training.settings.inherited import inherited_settings
 from wrappers.training.settings.presets import Presets, preset_settings
 from wrappers.training.settings.ranges import (
     Count,
@@ -51,8 +53,8 @@ class RunArgs:
     """The settings that mean the same in every script. A script's `Args` adds its own, and its presets.
 
     Construction fills in every setting that was not passed, so the fields hold what a run will use. They come from the
-    file that `settings` names, and then from the preset, or from the `config.json` of the run that `resume` or
-    `evaluate` names. Nothing else is read.
+    file that `settings` names, and then from the preset, or from the `config.json` of the run that `resume`,
+    `evaluate` or `init_from` names. Nothing else is read.
 
     >>> @dataclasses.dataclass(kw_only=True)
     ... class Args(RunArgs):
@@ -66,6 +68,7 @@ class RunArgs:
     algorithm: ClassVar[str]
     presets: ClassVar[Presets]
     formerly: ClassVar[dict[str, Any]] = {}  # what runs did before a setting existed, where that is not its default
+    warm_start: ClassVar[dict[str, Any]] = {}  # what --init-from or --teacher changes in the preset; flags win over it
     takes_images: ClassVar[bool] = False  # whether the script reads `Task.images`, so that pixels can stay bytes
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_any_number_of_units: ClassVar[bool] = False  # whether its weights fit more or fewer of the same `Units`
@@ -122,6 +125,8 @@ class RunArgs:
     """continue the run in this folder, with its saved settings"""
     evaluate: str | None = None
     """only evaluate the run in this folder, with its saved settings"""
+    init_from: str | None = None
+    """start a new run from the policy in this folder, and with that run's settings where no others are given"""
     log_frequency: PositiveCount = 1000
     """env steps between lines of metrics.jsonl"""
     log_info: list[str] = dataclasses.field(default_factory=list)
@@ -174,10 +179,11 @@ class RunArgs:
         self.settings = None  # the fields now hold what the file said, and a saved run must not need it again
         if sum(getattr(self, name) is not None for name in COMMANDS) > 1:
             raise UsageError("--run-dir, --resume and --evaluate each name the run's folder. Give only one of them.")
+        left_out = {field.name for field in dataclasses.fields(self)} - given
         if not (self.resume or self.evaluate):
-            settings = preset_settings(self)
+            settings = inherited_settings(self, given) if self.init_from and left_out else preset_settings(self)
+            settings |= self.warm_start if self.init_from or getattr(self, "teacher", None) else {}
         else:
-            left_out = {field.name for field in dataclasses.fields(self)} - given
             settings = saved_settings(self) if left_out else {}
             if "env_id" in given and not may_be_the_same(self.env_id, str(settings.get("env_id", self.env_id))):
                 settings["env_kwargs"] = {}  # they were another environment's
@@ -254,8 +260,12 @@ def _plain(name: str, value: Any, hint: Any) -> Any:
         return [each if isinstance(each, str) and is_assignment(each) else name_of(each) for each in value]
     if name == "parameter_bounds" and isinstance(value, list | tuple):
         value = {"*": value}
-    if name in COMMANDS and value == "":  # an unset shell variable must not turn --resume into a new run
+    if (
+        name in (*COMMANDS, "init_from") and value == ""
+    ):  # an unset shell variable must not turn --resume into a new run
         raise UsageError(f"{flag(name)} is empty. Name a folder.")
+    if name == "init_from" and isinstance(value, str):
+        return str(Path(value).expanduser().absolute())
     if name in _JSON_EXAMPLES and value is not None:
         return _json_object(name, value)
     if name == "log_info" and isinstance(value, list | tuple) and all(isinstance(key, str) for key in value):

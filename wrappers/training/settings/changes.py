@@ -19,8 +19,8 @@ _NAMES = {"env_id", "env_wrappers", "teacher"}  # their files may move
 def require_allowed(args: "RunArgs", settings: dict[str, Any]) -> None:
     """Refuse one of `settings` that differs from the saved run's, unless it is free to."""
     config = saved.read_config(Path(args.resume or args.evaluate or ""), args.algorithm)
-    config = {"env_wrappers": [], "parameter_bounds": None} | config  # which an older run does not have
-    for name in "env_wrappers", "parameter_bounds":
+    config = {"env_wrappers": [], "parameter_bounds": None, "init_from": None} | config  # which an older run lacks
+    for name in "env_wrappers", "parameter_bounds", "init_from":
         if name in settings and not _same(name, settings[name], config[name]):
             raise UsageError(
                 f"The run in {args.resume or args.evaluate} has {flag(name)} {config[name]}, which cannot change now. "

@@ -22,7 +22,10 @@ from wrappers.training.settings.ranges import check_ranges, flag
 _Args = TypeVar("_Args", bound=RunArgs)
 
 # These decide the other flags' defaults, or are JSON, whose errors we word ourselves.
-_READ_FIRST = ("env_id", "env_kwargs", "ownership", "parameter_bounds", "preset", "settings", "resume", "evaluate")
+_READ_FIRST = (
+    *("env_id", "env_kwargs", "ownership", "parameter_bounds"),
+    *("preset", "settings", "resume", "evaluate", "init_from", "teacher"),
+)
 _SPELLINGS = "Flags also take the form --name_like_this=value. Whole numbers may be written as 1e6 or 1_000_000."
 _REGISTRY = tyro.constructors.ConstructorRegistry()
 
@@ -31,7 +34,7 @@ def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _A
     """Read flags into a script's `Args`. A flag that is given wins over the preset, even if it equals the default."""
     words = respell(sys.argv[1:] if argv is None else argv, get_type_hints(args_class))
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for name in _READ_FIRST:
+    for name in get_type_hints(args_class).keys() & _READ_FIRST:
         first.add_argument(flag(name))
     for name in "total_timesteps", "num_envs":  # for `RunArgs.derived`
         first.add_argument(flag(name), type=_count_or_none)

@@ -1,0 +1,115 @@
+"""`--init-from`: the saved run whose networks and scaling a new run starts with. It is only read."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from wrappers.envs._names import short_name
+from wrappers.errors import UsageError
+from wrappers.training.run.checkpoint import Stateful, read_checkpoint
+from wrappers.training.run.migration import upgraded
+from wrappers.training.settings.args import RunArgs
+from wrappers.training.settings.inherited import FIXED
+from wrappers.training.settings.ranges import flag
+from wrappers.training.task.scaling import ObservationScaler
+from wrappers.training.task.task import Task
+from wrappers.training.task.units import match_units
+
+_READ_AS = {  # what else in a task decides how a network's inputs and outputs are laid out
+    "masked": "whether there are action masks",
+    "ownership": "--ownership",
+    "max_sequence_length": "--max-sequence-length",
+    "frame_stack": "the number of stacked frames",
+    "joint": "whether the choices are one joint choice",
+}
+
+
+class Origin:
+    """`notes` are the old run's, and `global_step` is how far it had come."""
+
+    def __init__(self, args: RunArgs) -> None:
+        self._args, self.folder = args, Path(args.init_from or "")
+        checkpoint = read_checkpoint(self.folder, args.algorithm)
+        self.task_data, self._parts = checkpoint["task"], checkpoint["parts"]
+        self.global_step, self.notes = checkpoint["progress"]["global_step"], checkpoint["progress"]["notes"]
+        old, new = dict(args.formerly) | checkpoint["settings"], json.loads(json.dumps(dataclasses.asdict(args)))
+        self._changed = {
+            name: old[name] for name in new if json.loads(json.dumps(old.get(name, new[name]))) != new[name]
+        }
+        for name in FIXED:
+            if name in self._changed:
+                raise UsageError(
+                    f"The policy in {self.folder} was trained with {flag(name)} {old[name]}, and its weights would "
+                    f"mean something else with {new[name]}. Give the old value, or leave out --init-from."
+                )
+
+    def require_same_spaces(self, task: Task) -> None:
+        old = Task.from_data(self.task_data)
+        if self._args.takes_any_number_of_units:
+            match_units(task, old)
+        elif difference := next(_differences(old, task), None):
+            raise UsageError(
+                f"The policy in {self.folder} does not fit {short_name(self._args.env_id)}: {difference}. "
+                "Give the environment the old spaces, or leave out --init-from."
+            )
+
+    def load(self, parts: Mapping[str, Stateful], task: Task) -> None:
+        """Fill the parts that are modules. Optimisers start afresh, and a replay would be of the old environment."""
+        saved, self._parts = self._parts, {}
+        for name, part in parts.items():
+            if isinstance(part, nn.Module):
+                try:
+                    part.load_state_dict(upgraded(saved.get(name, {}), part, task))
+                except (KeyError, RuntimeError, ValueError) as error:
+                    changes = ", ".join(f"{flag(name)} {value}" for name, value in self._changed.items())
+                    raise UsageError(
+                        f"The {name} saved in {self.folder} does not fit this run's ({error!s:.250}). Keep the "
+                        f"networks as they were, or leave out --init-from. That run differed in: {changes:.600}."
+                    ) from error
+
+
+def recentre_constants(parts: Mapping[str, Stateful], observation: np.ndarray) -> None:
+    """Have readings that never varied in the old run scale to 0 again, whatever they are now.
+
+    The networks have only seen 0 there, so the weights of such an input are still the random ones they began with.
+    """
+    modules = {each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules()}
+    for scaler in modules:
+        if isinstance(scaler, ObservationScaler) and scaler.count > 0:
+            readings = torch.as_tensor(observation[:, -len(scaler.mean) :]).to(scaler.mean)
+            was_constant = (scaler.squares / scaler.count).clamp(min=0).sqrt() <= 1e-7 * scaler.mean.abs()
+            moved = was_constant & (readings == readings[0]).all(dim=0)
+            scaler.mean[moved], scaler.centre[moved] = readings[0, moved], readings[0, moved].float()
+            if scaler.sample:
+                scaler.sample.rows[:, moved.cpu().numpy()] = readings[0, moved].cpu().numpy()
+
+
+def _differences(old: Task, new: Task) -> Iterator[str]:
+    yield from _space_differences("observation", old.observation_space, new.observation_space)
+    yield from _space_differences("action", old.actions.space, new.actions.space)
+    before, now = old.to_data(), new.to_data()
+    for key, name in _READ_AS.items():
+        if before.get(key) != now.get(key):
+            yield f"{name} was {before.get(key)!s:.100}, and is now {now.get(key)!s:.100}"
+
+
+def _space_differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    """The innermost parts that differ."""
+    if isinstance(old, spaces.Dict) and isinstance(new, spaces.Dict):
+        if list(old) != list(new):
+            yield f"{name} had the keys {list(old)!s:.200}, and now has {list(new)!s:.200}"
+            return
+        for key in old:
+            yield from _space_differences(f"{name}[{key!r}]", old[key], new[key])
+    elif isinstance(old, spaces.Tuple | spaces.OneOf) and type(old) is type(new) and len(old) == len(new):
+        for index, pair in enumerate(zip(old.spaces, new.spaces, strict=True)):
+            yield from _space_differences(f"{name}[{index}]", *pair)
+    elif old != new:
+        yield f"{name} was {old!s:.200}, and is now {new!s:.200}"
