@@ -14,11 +14,14 @@ from wrappers.errors import UsageError
 
 KEY = "action_mask"
 _WRAP_THE_COPIES = "Wrap each copy in ActionMaskInfo."
+_MOST_KNOWN, _LONGEST_KNOWN = 64, 256  # masks that one copy remembers, and their entries
 
 
 def find_mask(observation: Any, info: Mapping[str, Any] | None) -> Any:
     mask = None if info is None else info.get(KEY)
-    return observation.get(KEY) if mask is None and isinstance(observation, Mapping) else mask
+    if mask is not None or type(observation) is np.ndarray:  # the test for a Mapping is slow
+        return mask
+    return observation.get(KEY) if type(observation) is dict or isinstance(observation, Mapping) else None
 
 
 def checked_mask(
@@ -62,17 +65,19 @@ class MaskTracker:
         self._layout, self._env = layout, env
         self._has_method = env.has_wrapper_attr("action_masks")
         self._episode = self._step = 0
+        self._known: dict[Any, np.ndarray] = {}  # most tasks have few masks, and checking one costs more than a step
 
     def reset(self, observation: Any, info: dict[str, Any]) -> None:
         self._episode, self._step = self._episode + 1, 0
-        self._update(observation, info, terminated=False, ended=False)
+        self._update(find_mask(observation, info), terminated=False, ended=False)
 
     def step(self, observation: Any, info: dict[str, Any], terminated: bool, truncated: bool) -> None:
         self._step += 1
-        self._update(observation, info, terminated, ended=terminated or truncated)
-
-    def _update(self, observation: Any, info: dict[str, Any], terminated: bool, ended: bool) -> None:
         mask = find_mask(observation, info)
+        if mask is not None or self.mask is not None or self._has_method:
+            self._update(mask, terminated, ended=terminated or truncated)
+
+    def _update(self, mask: Any, terminated: bool, ended: bool) -> None:
         from_method = mask is None and self._has_method
         # sb3-contrib never calls the method in a terminal state, so one written for it may fail there.
         if from_method and not terminated:
@@ -82,12 +87,18 @@ class MaskTracker:
             mask = method()
         if mask is None and self.mask is None:
             return
+        key = _as_key(mask)
+        if (known := self._known.get((key, from_method, self.joint))) is not None:
+            self.mask = known.copy()
+            return
         where = f" at {f'step {self._step}' if self._step else 'the reset'} of episode {self._episode}"
         is_first = (self._episode, self._step) == (1, 0)
         _require_steady(mask is not None, expected=is_first or self.mask is not None, ended=ended, where=where)
         form = _checked(self._layout, mask, where, ended, from_method)
         self.joint |= self._as_it_comes and form.joint
         self.mask = _in_form(self._layout, form, self.joint, where)
+        if key and not ended and len(self._known) < _MOST_KNOWN and self.mask.size <= _LONGEST_KNOWN:
+            self._known[key, from_method, self.joint] = self.mask.copy()
 
 
 class VectorMaskTracker:
@@ -149,6 +160,13 @@ class VectorMaskTracker:
         if self.masks is None:
             self.masks = np.ones((self._envs.num_envs, len(flags)), dtype=bool)
         self.masks[copy] = flags
+
+
+def _as_key(mask: Any) -> tuple[Any, ...] | None:
+    """All that there is to a short array, or to a list of bools. Any other mask has no key."""
+    if type(mask) is np.ndarray and mask.size <= _LONGEST_KNOWN and mask.dtype.kind in "biuf":
+        return mask.dtype, mask.shape, mask.tobytes()
+    return tuple(mask) if type(mask) is list and {bool, np.bool_}.issuperset(map(type, mask)) else None
 
 
 def _is_empty(mask: Any) -> bool:

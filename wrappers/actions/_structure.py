@@ -5,9 +5,8 @@ Throughout, `choices` is int64 [..., C], counted from 0, and `values` is float64
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from wrappers.errors import UsageError
 # Up to this many leaves, every array of an action is new, so an environment may write to it. Past it, making one array
 # per choice would dominate a step, and the unused ones are shared and read-only.
 _MAX_FRESH_LEAVES = 32
-
-Assemble = Callable[[list[Any]], Any]  # the value of every leaf, in order -> the nested action
 
 
 def label(path: str) -> str:
@@ -41,6 +38,10 @@ class BoxLeaf:
     def build(self, choices: np.ndarray, values: np.ndarray) -> Any:
         return values[..., self.slots].astype(self.space.dtype).reshape(values.shape[:-1] + self.space.shape)
 
+    def build_each(self, choices: np.ndarray, values: np.ndarray) -> Iterable[Any]:
+        batch = self.build(choices, values)
+        return batch if batch.ndim > 1 else map(np.array, batch)
+
     def read(self, part: Any, choices: np.ndarray, values: np.ndarray) -> None:
         values[self.slots] = _entries(self.path, self.space, part)
 
@@ -56,6 +57,8 @@ class ChoiceLeaf:
     def build(self, choices: np.ndarray, values: np.ndarray) -> Any:
         part = (choices[..., self.choices] + self.start).astype(self.space.dtype)
         return part.reshape(choices.shape[:-1] + self.space.shape)[()]  # [()] makes one Discrete value a scalar
+
+    build_each = build
 
     def read(self, part: Any, choices: np.ndarray, values: np.ndarray) -> None:
         entries = _entries(self.path, self.space, part) - self.start
@@ -80,15 +83,25 @@ class OneOfLeaf:
     space: spaces.OneOf
     choice: int
     branches: list[Branch]
+    ends: np.ndarray  # the first value after each branch
 
     def build(self, choices: np.ndarray, values: np.ndarray) -> Any:
         if choices.ndim > 1:  # Gymnasium batches a OneOf as a tuple of single actions
-            return tuple(map(self.build, choices, values))
+            return tuple(self.build_each(choices, values))
         value = choices[self.choice]
         index = bisect.bisect(self.branches, value, key=lambda branch: branch.first_value) - 1
         branch = self.branches[index]
         inner_choices = branch.columns.split(value - branch.first_value)
         return np.int64(index), branch.structure.build(inner_choices, values[branch.slots])
+
+    def build_each(self, choices: np.ndarray, values: np.ndarray) -> Iterable[Any]:
+        own, built = choices[:, self.choice], {}
+        indices = self.ends.searchsorted(own, "right")
+        for index in set(picked := indices.tolist()):  # for every row, which is quicker than to find the branch's own
+            branch = self.branches[index]
+            inner_choices = branch.columns.split((own - branch.first_value) % branch.columns.count)
+            built[index] = branch.structure.build_each(inner_choices, values[:, branch.slots])
+        return zip(indices, [built[index][row] for row, index in enumerate(picked)], strict=True)
 
     def read(self, part: Any, choices: np.ndarray, values: np.ndarray) -> None:
         if not (isinstance(part, tuple | list) and len(part) == 2 and part[0] in range(len(self.branches))):
@@ -127,6 +140,14 @@ class Structure:
             parts[index] = self.leaves[index].build(choices, values)
         return self._assemble(parts)
 
+    def build_each(self, choices: np.ndarray, values: np.ndarray, used_slots: np.ndarray | None = None) -> list[Any]:
+        """Make an action for each row. Their arrays are rows of new ones, and no two of them overlap."""
+        if used_slots is not None and len(self.leaves) > _MAX_FRESH_LEAVES:
+            return list(
+                map(self.build, choices, values, np.broadcast_to(used_slots, (len(values), used_slots.shape[-1])))
+            )
+        return list(self._assemble.each([leaf.build_each(choices, values) for leaf in self.leaves], len(values)))
+
     def read(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
         """The choices and the values of one action."""
         choices, values = np.zeros(len(self.choices), dtype=np.int64), self.filler.copy()
@@ -141,9 +162,9 @@ class Structure:
         part.flags.writeable = False
         return part
 
-    def _add(self, space: spaces.Space, path: str) -> Assemble:
+    def _add(self, space: spaces.Space, path: str) -> "Assemble":
         first_slot = len(self.slot_names)
-        assemble: Assemble = itemgetter(len(self.leaves))
+        assemble: Assemble = _Leaf(len(self.leaves))
         if isinstance(space, spaces.Tuple):
             assemble = self._add_tuple(space, path)
         elif isinstance(space, spaces.Dict):
@@ -167,7 +188,7 @@ class Structure:
         self.groups[label(path)] = range(first_slot, len(self.slot_names))
         return assemble
 
-    def _add_tuple(self, space: spaces.Tuple, path: str) -> Assemble:
+    def _add_tuple(self, space: spaces.Tuple, path: str) -> "Assemble":
         first_leaf = len(self.leaves)
         children = [self._add(child, f"{label(path)}[{index}]") for index, child in enumerate(space.spaces)]
         if _has_a_box_per_choice(space):
@@ -177,7 +198,7 @@ class Structure:
             return _Nested(children)
         return _Leaves(slice(first_leaf, len(self.leaves)))
 
-    def _add_dict(self, space: spaces.Dict, path: str) -> Assemble:
+    def _add_dict(self, space: spaces.Dict, path: str) -> "Assemble":
         return _Named({key: self._add(child, _key_path(path, key)) for key, child in space.spaces.items()})
 
     def _add_box(self, space: spaces.Box, path: str) -> None:
@@ -208,7 +229,8 @@ class Structure:
             for value, row in enumerate(columns.slots(columns.every_choice()), choice.size):
                 choice.stated[value] = (row[row >= 0] + slots.start).tolist()
             choice.size += columns.count
-        self.leaves.append(OneOfLeaf(path, space, len(self.choices), branches))
+        ends = np.cumsum([branch.columns.count for branch in branches])
+        self.leaves.append(OneOfLeaf(path, space, len(self.choices), branches, ends))
         self.choices.append(choice)
 
     def _add_slots(self, names: list[str], bounds: np.ndarray) -> slice:
@@ -219,7 +241,19 @@ class Structure:
         return slice(len(self.slot_names) - len(names), len(self.slot_names))
 
 
-# These three are classes, not closures, so that a wrapped environment can still be pickled.
+# These make the nested action from the value of every leaf, in order. `each` makes several, from a column of values for
+# every leaf. They are classes, not closures, so that a wrapped environment can still be pickled.
+@dataclass
+class _Leaf:
+    leaf: int
+
+    def __call__(self, parts: list[Any]) -> Any:
+        return parts[self.leaf]
+
+    def each(self, columns: list[Iterable[Any]], count: int) -> Iterable[Any]:
+        return columns[self.leaf]
+
+
 @dataclass
 class _Leaves:
     leaves: slice
@@ -227,21 +261,41 @@ class _Leaves:
     def __call__(self, parts: list[Any]) -> tuple[Any, ...]:
         return tuple(parts[self.leaves])  # one copy in C, even for a thousand Boxes
 
+    def each(self, columns: list[Iterable[Any]], count: int) -> Iterable[Any]:
+        return _rows(columns[self.leaves], count)
+
 
 @dataclass
 class _Nested:
-    children: list[Assemble]
+    children: list["Assemble"]
 
     def __call__(self, parts: list[Any]) -> tuple[Any, ...]:
         return tuple([child(parts) for child in self.children])
 
+    def each(self, columns: list[Iterable[Any]], count: int) -> Iterable[Any]:
+        return _rows([child.each(columns, count) for child in self.children], count)
+
 
 @dataclass
 class _Named:
-    children: dict[str, Assemble]
+    children: dict[str, "Assemble"]
 
     def __call__(self, parts: list[Any]) -> dict[str, Any]:
         return {key: child(parts) for key, child in self.children.items()}
+
+    def each(self, columns: list[Iterable[Any]], count: int) -> Iterable[Any]:
+        actions: list[dict[str, Any]] = [{} for _ in range(count)]
+        for key, child in self.children.items():
+            for action, part in zip(actions, child.each(columns, count), strict=False):  # an array is slow to run out
+                action[key] = part
+        return actions
+
+
+Assemble = _Leaf | _Leaves | _Nested | _Named
+
+
+def _rows(columns: list[Iterable[Any]], count: int) -> Iterable[tuple[Any, ...]]:
+    return zip(*columns, strict=False) if columns else [()] * count
 
 
 def _has_a_box_per_choice(space: spaces.Tuple) -> bool:

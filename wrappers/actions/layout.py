@@ -101,12 +101,23 @@ class ActionLayout:
 
     def _decode_batch(self, choices: np.ndarray, parameters: np.ndarray) -> Any:
         """Gymnasium's batched action for checked choices [N, C] and parameters [N, P]."""
-        slots = self._columns.slots(choices)
-        values = np.tile(self._filler, (len(choices), 1))
-        np.put_along_axis(values, slots, self._scale(slots, parameters), axis=1)
-        return self._structure.build(choices, values)
+        return self._structure.build(choices, self._values(choices, parameters)[0])
 
-    def _scale(self, slots: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    def _decode_each(self, choice: np.ndarray, parameters: np.ndarray) -> list[Any]:
+        """What `decode` gives for each row, in a fraction of the time."""
+        batch = (len(choice),)
+        choices = self._checked_choices(choice, batch)
+        return self._structure.build_each(choices, *self._values(choices, self._checked_parameters(parameters, batch)))
+
+    def _values(self, choices: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What every slot holds in each of N actions, and the slots that they use: [N, P], or [P] if that is all."""
+        if len(self.shared_slots) == self.num_slots:
+            return self._scale(slice(-1), parameters), self.shared_slots
+        slots, values = self._columns.slots(choices), self._filler[None].repeat(len(choices), axis=0)
+        values[np.arange(len(choices))[:, None], slots] = self._scale(slots, parameters)
+        return values, slots
+
+    def _scale(self, slots: np.ndarray | slice, parameters: np.ndarray) -> np.ndarray:
         """From [-1, 1] to the task's units.
 
         Casting the result to a Box's dtype keeps it inside the Box: the bounds are exact in that dtype, and rounding

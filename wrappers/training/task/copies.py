@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
+from wrappers.actions import ActionLayout
 from wrappers.errors import UsageError
 from wrappers.training.console import say
 from wrappers.training.task.hosts import Local, Worker, close_all
@@ -17,12 +19,13 @@ from wrappers.training.task.hosts import Local, Worker, close_all
 _LEAST_SECONDS_TO_BUILD = 60.0  # a simulator may well start more slowly than it steps
 _SECONDS_TO_CLOSE_A_FAILED_COPY = 5.0
 _SECONDS_BETWEEN_TRIES = 1.0  # a port or a licence can take a moment to come free
+_FEWEST_IN_A_BATCH = 3  # fewer actions are decoded more quickly one by one
 _SCARCE = (
     "Copy {} failed to open, though an earlier one did. If each needs its own port or folder, use --index-kwarg. "
     "If few may be open, lower --num-envs and add --share-envs. If a process may hold one, use --vectorization async."
 )
-# Rows of an Outcome.
-_RESTING, _LOST = (0.0, False, False, 1.0, np.nan, 0.0, ()), (0.0, False, True, -0.0, np.nan, 0.0, ())
+# What stands in for a copy's step, after the observation.
+_RESTING, _LOST = (0.0, False, False, (1.0, np.nan, 0.0, ())), (0.0, False, True, (-0.0, np.nan, 0.0, ()))
 
 
 class Outcome(NamedTuple):
@@ -82,12 +85,19 @@ class Supervisor:
 
 
 class Copies:
-    """Copies that `build(number)` makes, each opened when first needed. `observation` is what to act on next."""
+    """Copies that `build(number)` makes, each opened when first needed. `observation` is what to act on next.
+
+    The actions of local copies are decoded together. Workers decode their own, side by side.
+    """
 
     observation: np.ndarray
 
-    def __init__(self, build: Callable[[int], Any], in_workers: bool, supervisor: Supervisor) -> None:
+    def __init__(
+        self, build: Callable[[int], Any], actions: ActionLayout, in_workers: bool, supervisor: Supervisor
+    ) -> None:
         self._build, self._in_workers, self._supervisor = build, in_workers, supervisor
+        is_looked_up = isinstance(actions.space, spaces.Discrete)  # by each copy, which is quicker still
+        self._decode_each = None if in_workers or is_looked_up else actions._decode_each
         self.hosts: list[Local | Worker] = []
         self._numbers: list[int] = []
 
@@ -116,21 +126,27 @@ class Copies:
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Outcome:
         """A copy whose episode ends begins the next. One with no `episodes_left` rests, and nothing happens to it."""
-        count, timeout = len(self.observation), self._supervisor.step_timeout
+        count, hosts = len(self.observation), self.hosts
         left = [2] * count if episodes_left is None else episodes_left.tolist()
         playing = [index for index in range(count) if left[index]]
-        choices = choice.tolist() if choice.ndim == 1 else choice  # an int decodes quickest
-        for index in playing:
-            self.hosts[index].send("step", (choices[index], parameters[index]))
+        if len(playing) < count:
+            choice, parameters = choice[playing], parameters[playing]
+        answer: Callable[[Any, Any], Any]
+        if self._decode_each and len(playing) >= _FEWEST_IN_A_BATCH:
+            answer, arguments = Local.take, self._decode_each(choice, parameters)
+        else:
+            answer, arguments = type(hosts[0]).receive, [self._supervisor.step_timeout] * len(playing)
+            for row, own_choice in enumerate(choice.tolist() if choice.ndim == 1 else choice):  # an int is quickest
+                hosts[playing[row]].send("step", (own_choice, parameters[row]))
 
         following, rows, failures, going_on = self.observation.copy(), [_RESTING] * count, {}, []
-        for index in playing:
+        for index, argument in zip(playing, arguments, strict=True):
             try:
-                following[index], reward, terminated, truncated, said = self.hosts[index].receive(timeout)
+                following[index], reward, terminated, truncated, said = answer(hosts[index], argument)
             except Exception as error:
                 failures[index], rows[index] = error, _LOST
                 continue
-            rows[index] = reward, terminated, truncated, *said
+            rows[index] = reward, terminated, truncated, said
             if (terminated or truncated) and left[index] > 1:
                 going_on.append(index)
 
@@ -138,10 +154,13 @@ class Copies:
         for index, cause in failures.items():
             self.observation[index] = self._restart(index, cause)
         if going_on:
-            self.observation[going_on] = self._reset(dict.fromkeys(going_on))
-        *columns, logged = zip(*rows, strict=True)
-        rewards, *more = map(np.array, columns)
-        return Outcome._make([rewards, following, *more, logged])
+            for index, first in zip(going_on, self._reset(dict.fromkeys(going_on)), strict=True):
+                self.observation[index] = first
+        rewards, terminations, truncations, all_said = zip(*rows, strict=True)
+        durations, successes, lives_lost, logged = zip(*all_said, strict=True)
+        numbers = np.array(rewards + durations + successes + lives_lost, float).reshape(4, count)
+        ends = np.array(terminations, bool), np.array(truncations, bool)
+        return Outcome(numbers[0], following, *ends, numbers[1], numbers[2], numbers[3], logged)
 
     def close(self, keep: int = 0) -> None:
         """Close all but the first `keep`. A reset opens them again."""

@@ -75,7 +75,7 @@ class Environments:
         if args.vectorization == "async" and num_envs > _MAX_WORKERS:
             raise UsageError(f"--vectorization async starts a process a copy. Keep --num-envs to {_MAX_WORKERS}.")
         build = functools.partial(make_view, Recipe(vars(args)), task, logged=args.log_info)
-        self.copies = Copies(build, args.vectorization == "async", supervisor or Supervisor())
+        self.copies = Copies(build, task.actions, args.vectorization == "async", supervisor or Supervisor())
 
     @property
     def observation(self) -> np.ndarray:

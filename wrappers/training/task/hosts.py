@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
@@ -75,9 +75,15 @@ class Local:
                 method, args, kwargs = self._call
                 return getattr(self.env, method)(*args, **kwargs)
         except SystemExit as stop:
-            if came_from_a_signal(stop):
-                raise
-            raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success
+            _refuse(stop)
+
+    def take(self, action: Any) -> Any:
+        """The environment's `take`, at once."""
+        try:
+            with self._folder:
+                return self.env.take(action)
+        except SystemExit as stop:
+            _refuse(stop)
 
     def ask_to_close(self) -> None:
         pass
@@ -169,6 +175,12 @@ def call_apart(function: Callable[[], Any], in_a_worker: bool) -> Any:
         return host.receive().fn
     finally:
         close_all([host])
+
+
+def _refuse(stop: SystemExit) -> NoReturn:
+    if came_from_a_signal(stop):
+        raise stop
+    raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success
 
 
 def _serve(build: Callable[[], Any], pipe: Connection) -> None:

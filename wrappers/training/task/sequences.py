@@ -9,11 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import iterate
 
-from wrappers.errors import UsageError
-
-
-class TooLongError(UsageError):
-    pass
+from wrappers.training.task.flattening import ReadingError, flatten
 
 
 def has_sequence(space: spaces.Space) -> bool:
@@ -53,7 +49,7 @@ def padded(space: spaces.Space, value: Any, length: int) -> Any:
     item_space = space.feature_space
     items = list(iterate(space.stacked_feature_space, value) if space.stack else value)
     if len(items) > length:
-        raise TooLongError(
+        raise ReadingError(
             f"An observation holds a sequence of {len(items):,} items, and --max-sequence-length is {length:,}. "
             "Start a new run with that flag at the most that can occur, or make the environment show fewer."
         )
@@ -61,6 +57,6 @@ def padded(space: spaces.Space, value: Any, length: int) -> Any:
         item_space, items = padded_space(item_space, length), [padded(item_space, item, length) for item in items]
     rows = np.zeros((length, 1 + spaces.flatdim(item_space)))
     if items:
-        flat: Any = items if isinstance(item_space, spaces.Box) else [spaces.flatten(item_space, x) for x in items]
+        flat: Any = items if isinstance(item_space, spaces.Box) else [flatten(item_space, x) for x in items]
         rows[: len(items), 0], rows[: len(items), 1:] = 1, np.reshape(flat, (len(items), rows.shape[1] - 1))
     return rows

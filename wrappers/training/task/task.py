@@ -14,7 +14,8 @@ from wrappers.actions import ActionLayout
 from wrappers.actions._mask_tracking import checked_mask, find_mask
 from wrappers.envs._recipe import Recipe
 from wrappers.errors import UsageError
-from wrappers.training.task.sequences import TooLongError, has_sequence, padded, padded_space
+from wrappers.training.task.flattening import Flattener, ReadingError
+from wrappers.training.task.sequences import has_sequence, padded, padded_space
 from wrappers.training.task.space_data import space_from_data, space_to_data
 
 _MASK_KEY = "action_mask"
@@ -100,7 +101,7 @@ class Task:
         self.observation_dtype: Any = np.uint8 if self.image_shape else np.float32
         # Gymnasium flattens to the declared type, which makes 0 of a reading of 0.9 in a Box of integers.
         self._as_given = self._unpadded if self.image_shape else _with_fractions(self._unpadded)
-        self._as_flattened = padded_space(self._as_given, self._length) if self._length else self._as_given
+        self._flattener = Flattener(padded_space(self._as_given, self._length) if self._length else self._as_given)
 
     def _find_images(self, is_stack: bool) -> None:
         """An image is a Box of bytes or bools with two or three axes, and room for a convolution."""
@@ -134,16 +135,14 @@ class Task:
 
     def flatten(self, observation: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """One observation of the user's, and the checked mask that came with it, as a vector."""
-        vector = np.empty(self.observation_size, self.observation_dtype)
+        vector = np.zeros(self.observation_size, self.observation_dtype)
         if self.image_shape:
             _require_whole_pixels(observation)
         if self._num_readings:
             try:
                 fixed = padded(self._as_given, observation, self._length) if self._length else observation
-                readings: Any = spaces.flatten(self._as_flattened, fixed)
-                readings = readings.reshape(self._num_readings)  # one number must not broadcast
-                vector[: self._num_readings] = readings[self._order]
-            except TooLongError:
+                self._flattener.write(fixed, vector)
+            except ReadingError:
                 raise
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
@@ -151,6 +150,8 @@ class Task:
                     "Give one unbatched observation in the form that the environment declares, or several to "
                     f"policy.batch.{self._wrapped()}"
                 ) from error
+        if type(self._order) is not slice:
+            vector[: self._num_readings] = vector[self._order]
         if self.masked:
             vector[self._num_readings :] = mask
         return vector
@@ -241,7 +242,9 @@ class Task:
 
 def decodable(choice: np.ndarray) -> np.ndarray:
     """A policy's choices as `ActionLayout.decode` takes each. One column, or none, is a joint choice."""
-    return choice.sum(axis=1) if choice.ndim == 2 and choice.shape[1] < 2 else choice
+    if choice.ndim != 2 or choice.shape[1] > 1:
+        return choice
+    return choice[:, 0] if choice.shape[1] else np.zeros(len(choice), np.int64)
 
 
 def _with_fractions(space: spaces.Space) -> spaces.Space:

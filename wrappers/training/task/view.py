@@ -22,6 +22,7 @@ OLD_INTERFACE = (
 )
 _UNSAID = {"steps": 1.0, "is_success": math.nan, "life_lost": 0.0}  # what the scripts read of `info`, and its defaults
 _NOTHING_SAID = (*_UNSAID.values(), ())
+_SCALARS = float, int, np.float32, np.int64, np.bool_
 
 
 def make_view(recipe: Recipe, task: Task, index: int, logged: Sequence[str] = (), **kwargs: Any) -> "ScriptView":
@@ -59,19 +60,26 @@ class ScriptView(gym.Wrapper):
         return self._task.flatten(observation, self._masks.mask), {}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Any]:
+        return self.take(self._decode(*action))
+
+    def take(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Any]:
+        """`step`, for an action that is decoded already."""
         self._steps += 1
         if self._steps.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
             self._compare_spaces()
         try:
-            observation, reward, terminated, truncated, info = self.env.step(self._decode(*action))
+            observation, reward, terminated, truncated, info = self.env.step(action)
         except ValueError as error:
             if "(expected 5, got 4)" in str(error):
                 raise UsageError(f"The environment's step returns four values. {OLD_INTERFACE}") from error
             raise
         self._masks.step(observation, info, terminated, truncated)
         vector = self._task.flatten(observation, self._masks.mask)
-        said = (*_said(info), self._values_to_log(info) if self._logged else ()) if info else _NOTHING_SAID
-        return vector, _number("reward", reward), bool(terminated), bool(truncated), said
+        said: tuple[Any, ...] = _NOTHING_SAID
+        if info and (self._logged or "steps" in info or "is_success" in info or "life_lost" in info):
+            said = *_said(info), self._values_to_log(info) if self._logged else ()
+        reward = reward if type(reward) is float else _number("reward", reward)
+        return vector, reward, bool(terminated), bool(truncated), said
 
     def _values_to_log(self, info: dict[str, Any]) -> tuple[float, ...]:
         self.info_keys.update(info)
@@ -103,6 +111,6 @@ def _said(info: dict[str, Any]) -> tuple[float, ...]:
 def _number(name: str, value: Any) -> float:
     """What is computed from a Box(1) is often an array of one."""
     try:
-        return float(value if isinstance(value, float) else np.asarray(value).item())
+        return float(value if isinstance(value, _SCALARS) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise UsageError(f"The environment gave {value!r:.200} as its {name}. Make that one number.") from None
