@@ -118,11 +118,12 @@ class RewardScaler(nn.Module):
         if len(reward):
             self._fence.observe(reward)
         if len(reward) and self._fence.ready:
-            self._count(reward.clip(*self._fence.usual), terminated > 0, ended)
+            self._count(reward, terminated > 0, ended)
             self._fit()
 
     def _count(self, reward: np.ndarray, terminated: np.ndarray, ended: np.ndarray) -> None:
-        seen, living = self.seen, reward[~terminated]
+        is_free, reward = reward == 0, reward.clip(*self._fence.usual)
+        seen, living = self.seen, np.where(is_free, 0, reward)[~terminated]  # however few such steps there have been
         seen["count"] += len(reward)
         # With a mean and squares, a rare penalty would keep moving the level, and would dwarf the other rewards.
         seen["level"] += ((median := np.median(reward)) - seen["level"]) * len(reward) / seen["count"]

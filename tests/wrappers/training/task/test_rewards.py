@@ -99,6 +99,12 @@ def test_penalties_stay_where_they_are_what_there_is_to_learn_from(steps):
     assert scaled(scaler, -8, -3, terminated=[True, False]) == [-8, -3]
 
 
+def test_the_first_few_free_steps_are_no_cost_of_living():
+    scaler = after(paid([-6] * 9 + [0], terminated=[True] * 9 + [False]), paid([-6] * 10, True), enabled=False)
+    scaler.soften(1)
+    assert scaled(scaler, -6, 0, terminated=[True, False]) == [0, 0]
+
+
 def test_a_step_that_a_failed_copy_lost_does_not_count():
     step = paid([1, 3] * 5 + [0] * 10, terminated=True)
     step.duration[10:] = -0.0
