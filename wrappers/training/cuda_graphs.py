@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import optree
@@ -13,6 +14,7 @@ from wrappers.training.console import say
 _Result = TypeVar("_Result")
 
 _EAGER_CALLS = 3  # optimiser state and library workspaces must exist before the capture
+_compiler: ContextVar[Any] = ContextVar("compiler", default=None)
 
 
 def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[..., _Result]:
@@ -27,7 +29,16 @@ def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[
 
 @contextlib.contextmanager
 def compiling(wanted: bool, device: torch.device) -> Iterator[None]:
-    yield
+    """Within this, `graphed` compiles for a CPU, if that is wanted."""
+    token = _compiler.set(None)
+    try:
+        yield
+    finally:
+        _compiler.reset(token)
+
+
+def is_compiling() -> bool:
+    return _compiler.get() is not None
 
 
 def choose_device(cuda: bool) -> torch.device:

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -28,3 +30,24 @@ def test_the_private_kernel_is_left_alone_on_an_untested_torch_and_gives_the_sam
     monkeypatch.setattr(optimisers, "_FIRST_UNTESTED_TORCH", (2, 0))
     assert type(adam([torch.nn.Parameter(torch.ones(1))], 0.1)) is torch.optim.Adam
     assert after_steps(lambda weights: adam(weights, 0.1), 5) == direct
+
+
+def test_adamw_takes_exactly_torchs_steps():
+    theirs = after_steps(lambda weights: torch.optim.AdamW(weights, 0.1, weight_decay=0.5, fused=True), 5)
+    assert after_steps(lambda weights: adamw(weights, 0.1, 0.5), 5) == theirs
+
+
+def test_stepping_saving_and_loading_never_reach_for_torchs_compiler(monkeypatch):
+    """Importing it would cost every run seconds."""
+    monkeypatch.setitem(sys.modules, "torch._dynamo", None)
+    for name in "add_param_group", "zero_grad", "state_dict", "load_state_dict":  # each remembers an earlier import
+        monkeypatch.delattr(getattr(torch.optim.Optimizer, name).__wrapped__, "__dynamo_disable", raising=False)
+    with pytest.raises(ImportError):
+        torch.optim.Adam([torch.nn.Parameter(torch.ones(1))])
+
+    def through_a_checkpoint(weights):
+        optimiser = adam(weights, 0.1)
+        optimiser.load_state_dict(adam(weights, 0.5).state_dict())
+        return optimiser
+
+    assert after_steps(through_a_checkpoint, 1) == pytest.approx([0.5, -1.5])
