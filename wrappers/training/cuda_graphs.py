@@ -1,4 +1,4 @@
-"""Choosing the device, and replaying an update from a CUDA graph, which spares the launch of each small kernel."""
+"""Choosing the device, and replaying an update from a CUDA graph or compiled code, without the Python around it."""
 
 import contextlib
 import warnings
@@ -9,36 +9,47 @@ from typing import Any, Generic, TypeVar
 import optree
 import torch
 
+from wrappers.training.compiler.compiled import Compiled
+from wrappers.training.compiler.toolchain import CompilerError, Toolchain
 from wrappers.training.console import say
 
 _Result = TypeVar("_Result")
 
 _EAGER_CALLS = 3  # optimiser state and library workspaces must exist before the capture
-_compiler: ContextVar[Any] = ContextVar("compiler", default=None)
+_toolchain: ContextVar[Toolchain | None] = ContextVar("toolchain", default=None)
 
 
 def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[..., _Result]:
-    """On a GPU, replay `function` from a CUDA graph. Elsewhere, return it as it is.
+    """Replay `function` from a CUDA graph on a GPU, or from compiled code with `--compile`. Otherwise, return it.
 
     It must take tensors of fixed shapes, return tensors in any nest, and never read a tensor's value on the host.
     Python numbers that it reads are frozen at capture, so keep anything that changes in a tensor. Every call has the
     effect of exactly one eager call.
     """
-    return _Graph(function) if device.type == "cuda" else function
+    if device.type == "cuda":
+        return _Graph(function)
+    toolchain = _toolchain.get()
+    return Compiled(function, toolchain, _EAGER_CALLS) if toolchain else function
 
 
 @contextlib.contextmanager
 def compiling(wanted: bool, device: torch.device) -> Iterator[None]:
-    """Within this, `graphed` compiles for a CPU, if that is wanted."""
-    token = _compiler.set(None)
+    """Within this, `graphed` compiles for a CPU, if that is wanted and can be done."""
+    toolchain = None
+    if wanted and device.type == "cpu":
+        try:
+            toolchain = Toolchain()
+        except CompilerError as error:
+            say(f"--compile needs a C++ compiler ({error}), so the run is eager. Install GCC or Clang, or set CXX.")
+    token = _toolchain.set(toolchain)
     try:
         yield
     finally:
-        _compiler.reset(token)
+        _toolchain.reset(token)
 
 
 def is_compiling() -> bool:
-    return _compiler.get() is not None
+    return _toolchain.get() is not None
 
 
 def choose_device(cuda: bool) -> torch.device:

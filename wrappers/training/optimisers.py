@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from wrappers.training.compiler.guards import watch_optimiser
 from wrappers.training.cuda_graphs import is_compiling
 
 _FIRST_UNTESTED_TORCH = (2, 14)
@@ -81,6 +82,7 @@ class _DirectAdam(torch.optim.Adam):
     def step(self, closure: Any = None) -> Any:
         if closure or any(group["amsgrad"] for group in self.param_groups):
             return super().step(closure)
+        watch_optimiser(self)
         for group in self.param_groups:
             if parameters := [weights for weights in group["params"] if weights.grad is not None]:
                 self._move(parameters, group)

@@ -1,0 +1,84 @@
+"""The C++ text of one loop over tensors. Their sizes and strides are in the text, and their values are not."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+TYPES = {
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.int64: "int64",
+    torch.int32: "int",
+    torch.uint8: "uint8",
+    torch.bool: "bool",
+}
+_STORED = TYPES | {torch.bool: "uint8"}  # GCC does not load bools with vector instructions
+_WORTH_A_VECTOR = 16  # a shorter sum is quicker one by one
+
+
+class Loop(NamedTuple):
+    """The body of `int kernel(void** p)`, which returns 1 if it fails, and the tensors that `p` points to."""
+
+    body: str
+    tensors: list[Tensor]
+
+
+def loop(
+    statement: str,
+    shape: Sequence[int],
+    operands: dict[str, Tensor | float],
+    setup: str = "",
+    independent: bool = True,
+) -> list[Loop]:
+    """Run `statement` at each position of `shape`, with each operand's name standing for its entry there.
+
+    Operands are broadcast, and the first sets the order. Those with a single entry, unless they are assigned to or have
+    their address taken, are read once, and `setup` may use them. Numbers go into tensors, so that other settings give
+    the same text. If an operand named `total` is broadcast, the statement must add to it, or not be `independent`.
+    """
+    if 0 in shape:
+        return []
+    tensors = {name: _as_tensor(value) for name, value in operands.items()}
+    in_memory = re.findall(r"&(\w+)", statement) + re.findall(r"(\w+) [-+]?= ", statement)
+    moving = {name: each for name, each in tensors.items() if each.numel() > 1 or name in in_memory}
+    axes = _axes(shape, [each.expand(*shape) if shape else each for each in moving.values()])
+    entries = {name: f"{name}[{_index(axes, column)}]" for column, name in enumerate(moving)}
+
+    lines = []
+    for number, (name, each) in enumerate(tensors.items()):
+        pointer = f"({_STORED[each.dtype]}*)p[{number}]"
+        lines.append(f"auto {name} = {pointer};" if name in moving else f"const auto {name} = *{pointer};")
+    *outer, inner = (f"for (int64 i{axis} = 0; i{axis} < {size}; i{axis}++)" for axis, (size, _) in enumerate(axes))
+    before, after, pragma = "", "", "#pragma omp simd" * independent
+    size, strides = axes[-1]
+    if "total" in moving and not strides[list(moving).index("total")]:  # keep it in a register
+        before, after, entries["total"] = f"auto sum = {entries['total']};", f"{entries['total']} = sum;", "sum"
+        pragma = "#pragma omp simd reduction(+: sum)" * (independent and size >= _WORTH_A_VECTOR)
+    statement = re.sub(r"\w+", lambda word: entries.get(word[0], word[0]), statement)
+    lines += [setup, *outer, "{", before, pragma, f"{inner} {{ {statement}; }}", after, "}", "return 0;"]
+    return [Loop("\n".join(filter(None, lines)), list(tensors.values()))]
+
+
+def _as_tensor(value: Tensor | float) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
+
+
+def _axes(shape: Sequence[int], tensors: list[Tensor]) -> list[tuple[int, list[int]]]:
+    """Each axis's size and every tensor's stride on it, outermost first. Axes that follow on in memory become one."""
+    axes = [(size, [each.stride(axis) for each in tensors]) for axis, size in enumerate(shape) if size > 1]
+    merged: list[tuple[int, list[int]]] = []
+    for size, strides in sorted(axes, key=lambda axis: axis[1], reverse=True):
+        follows = merged and merged[-1][1] == [size * stride for stride in strides]
+        merged.append((size * merged.pop()[0] if follows else size, strides))
+    return merged or [(1, [0] * len(tensors))]
+
+
+def _index(axes: list[tuple[int, list[int]]], column: int) -> str:
+    return (
+        " + ".join(f"i{axis} * {strides[column]}" for axis, (_, strides) in enumerate(axes) if strides[column]) or "0"
+    )

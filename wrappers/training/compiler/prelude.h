@@ -1,0 +1,149 @@
+// What the generated loops call. It needs GCC or Clang, and no header.
+
+#define INLINE static inline __attribute__((always_inline))
+typedef long long int64;
+typedef unsigned char uint8;
+constexpr float infinity = __builtin_inff();
+
+// As in torch, these keep a NaN, so that a diverged run is still noticed.
+template <class T> INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
+template <class T> INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
+template <class T> INLINE T absolute(T x) { return x < 0 ? -x : x; }
+template <class T> INLINE T inverted(T x) { return ~x; }
+INLINE bool inverted(bool x) { return !x; }
+INLINE int64 modulo(int64 a, int64 b) { int64 r = b == -1 ? 0 : a % b; return r && (r < 0) != (b < 0) ? r + b : r; }
+
+// The C library takes one number at a time. These have no branches, so that loops over them use vector instructions.
+
+INLINE float from_bits(unsigned bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
+INLINE unsigned to_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4); return bits; }
+
+// With x = n ln 2 + r, this is e^r - 1 by Taylor's series, and `half` is 2^(n - 1).
+INLINE float reduced_exp(float x, float& half) {
+    float shifted = x * 1.44269504f + 12582912.f, n = shifted - 12582912.f;  // adding 1.5 * 2^23 rounds to a whole number
+    float r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, so that the first product is exact
+    half = from_bits((to_bits(shifted) + 126) << 23);
+    return r + r * r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040))))));
+}
+
+INLINE float Exp(float x) {
+    float half, rest = reduced_exp(x < -86 ? -86 : x > 89 ? 89 : x, half);
+    return x < -86 ? 0 : (2 + 2 * rest) * half;
+}
+
+INLINE float Expm1(float x) {
+    float half, rest = reduced_exp(x < -20 ? -20 : x > 89 ? 89 : x, half);
+    return 2 * (half * rest + (half - 0.5f));
+}
+
+INLINE float Tanh(float x) {
+    float size = __builtin_fabsf(x), half, rest = reduced_exp(size > 10 ? 20 : 2 * size, half);
+    float scaled = half * rest + (half - 0.5f);
+    return __builtin_copysignf(scaled / (scaled + 1), x);
+}
+
+// With x = 2^n m and m within a factor of sqrt(2) of 1, log m = 2 artanh((m - 1) / (m + 1)).
+INLINE float Log(float x) {
+    unsigned bits = to_bits(x < 1e-30f ? x * 16777216.f : x) - 0x3f3504f3;
+    float n = float(int(bits) >> 23) - (x < 1e-30f ? 24.f : 0.f), m = from_bits((bits & 0x7fffff) + 0x3f3504f3);
+    float s = (m - 1) / (m + 1), t = s * s;
+    float result = n * 0.693147181f + s * (2 + t * (2.f / 3 + t * (2.f / 5 + t * (2.f / 7 + t * (2.f / 9)))));
+    result = x < infinity ? result : x;
+    result = x == 0 ? -infinity : result;
+    return x < 0 ? __builtin_nanf("") : result;
+}
+
+INLINE float Log1p(float x) {
+    float sum = 1 + x, result = Log(sum) * (x / (sum - 1));  // the ratio undoes the rounding of the sum
+    return (sum == 1) | (x == infinity) ? x : result;
+}
+
+INLINE float Sqrt(float x) { return __builtin_sqrtf(x); }
+INLINE double Sqrt(double x) { return __builtin_sqrt(x); }
+INLINE double Exp(double x) { return __builtin_exp(x); }
+INLINE double Expm1(double x) { return __builtin_expm1(x); }
+INLINE double Tanh(double x) { return __builtin_tanh(x); }
+INLINE double Log(double x) { return __builtin_log(x); }
+INLINE double Log1p(double x) { return __builtin_log1p(x); }
+template <class T> INLINE T Sigmoid(T x) { return 1 / (1 + Exp(-x)); }
+
+// The place of the first largest or smallest entry, or of the first NaN.
+template <bool largest, int64 count, int64 stride, class T> INLINE int64 extreme(const T* x) {
+    int64 place = 0;
+    T best = x[0];
+    for (int64 i = 1; i < count; i++) {
+        T entry = x[i * stride];
+        bool better = !(largest ? entry <= best : entry >= best) & (best == best);
+        place = better ? i : place;
+        best = better ? entry : best;
+    }
+    return place;
+}
+
+// Matrix products. A tile of the result stays in vector registers while a strip of the right factor passes by.
+
+#if defined(__AVX512F__)
+constexpr int lanes = 16;
+#elif defined(__AVX__)
+constexpr int lanes = 8;
+#else
+constexpr int lanes = 4;
+#endif
+typedef float Vector __attribute__((vector_size(4 * lanes)));
+typedef float Unaligned __attribute__((vector_size(4 * lanes), aligned(4)));
+
+template <int64 down_, int64 across_> struct Strides { static constexpr int64 down = down_, across = across_; };
+
+template <int rows, int columns, int64 depth, class Out, class Left, class Bias>
+INLINE void tile(float* out, const float* left, const Vector* strip, const float* bias) {
+    constexpr int vectors = (columns + lanes - 1) / lanes;
+    Vector sums[rows][vectors] = {};
+    for (int64 k = 0; k < depth; k++)
+        _Pragma("GCC unroll 8") for (int i = 0; i < rows; i++)
+            _Pragma("GCC unroll 2") for (int v = 0; v < vectors; v++)
+                sums[i][v] += left[i * Left::down + k * Left::across] * strip[k * vectors + v];
+
+    if constexpr (columns % lanes == 0 && Out::across == 1 && Bias::across <= 1) {
+        _Pragma("GCC unroll 8") for (int i = 0; i < rows; i++)
+            _Pragma("GCC unroll 2") for (int v = 0; v < vectors; v++) {
+                const float* term = bias + i * Bias::down + v * lanes * Bias::across;
+                Unaligned* target = (Unaligned*)(out + i * Out::down + v * lanes);
+                if constexpr (Bias::across) *target = sums[i][v] + *(const Unaligned*)term;
+                else *target = sums[i][v] + *term;
+            }
+    } else {
+        Vector spilled[rows * vectors];  // indexing the sums themselves would keep them out of registers
+        _Pragma("GCC unroll 16") for (int i = 0; i < rows * vectors; i++) spilled[i] = sums[i / vectors][i % vectors];
+        for (int i = 0; i < rows; i++)
+            for (int j = 0; j < columns; j++)
+                out[i * Out::down + j * Out::across] =
+                    ((float*)spilled)[i * vectors * lanes + j] + bias[i * Bias::down + j * Bias::across];
+    }
+}
+
+template <int64 rows, int columns, int64 depth, class Out, class Left, class Right, class Bias>
+static void strip_product(float* out, const float* left, const float* right, const float* bias) {
+    constexpr int vectors = (columns + lanes - 1) / lanes, height = vectors == 1 ? 8 : 6;
+    Vector strip[depth * vectors];
+    for (int64 k = 0; k < depth; k++) {
+        if constexpr (columns % lanes) strip[k * vectors + vectors - 1] = Vector{};
+        for (int j = 0; j < columns; j++)
+            ((float*)strip)[k * vectors * lanes + j] = right[k * Right::down + j * Right::across];
+    }
+    int64 i = 0;
+    for (; i + height <= rows; i += height)
+        tile<height, columns, depth, Out, Left, Bias>(out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
+    if constexpr (rows % height)
+        tile<rows % height, columns, depth, Out, Left, Bias>(out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
+}
+
+// out [rows, columns] = left [rows, depth] times right [depth, columns], plus bias.
+template <int64 rows, int64 columns, int64 depth, class Out, class Left, class Right, class Bias>
+INLINE void product(float* out, const float* left, const float* right, const float* bias) {
+    constexpr int width = 2 * lanes;
+    int64 j = 0;
+    for (; j + width <= columns; j += width)
+        strip_product<rows, width, depth, Out, Left, Right, Bias>(out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
+    if constexpr (columns % width)
+        strip_product<rows, columns % width, depth, Out, Left, Right, Bias>(out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
+}

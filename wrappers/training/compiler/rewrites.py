@@ -1,0 +1,154 @@
+"""Torch's operations in terms of simpler ones, which have loops. Each takes the arguments in the order of its schema."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MEAN, _SUM = 1, 2  # a loss's `reduction`
+
+
+def _count(x: Tensor, dims: Sequence[int] | None) -> int:
+    return math.prod(x.shape[dim] for dim in dims) if dims and x.ndim else x.numel()
+
+
+def _mean(x: Tensor, dims: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
+    return x.sum(dims, keepdim, dtype=dtype).div_(_count(x, dims))
+
+
+def _std_mean(x: Tensor, dims: Sequence[int] | None, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+    freedom = max(_count(x, dims) - (1 if correction is None else correction), 0)
+    squares = (x - x.mean(dims, True)).square().sum(dims, keepdim)
+    return squares.div_(freedom).sqrt_(), x.mean(dims, keepdim)
+
+
+def _power(x: Tensor, exponent: float) -> Any:
+    return {1: x.clone, 2: lambda: x * x}.get(exponent, lambda: NotImplemented)()  # type: ignore[call-overload]
+
+
+def _log_softmax(x: Tensor, dim: int, _: bool) -> Tensor:
+    shifted = x.contiguous() - x.amax(dim, True)
+    return shifted.sub_(shifted.exp().sum(dim, True).log_())
+
+
+def _softmax(x: Tensor, dim: int, _: bool) -> Tensor:
+    powers = (x.contiguous() - x.amax(dim, True)).exp_()
+    return powers.div_(powers.sum(dim, True))
+
+
+def _log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, _: torch.dtype) -> Tensor:
+    return gradient.addcmul(output.exp(), gradient.sum(dim, True), value=-1).contiguous()
+
+
+def _softmax_backward(gradient: Tensor, output: Tensor, dim: int, _: torch.dtype) -> Tensor:
+    weighted = output * gradient
+    return weighted.addcmul_(output, weighted.sum(dim, True), value=-1)
+
+
+def _logsumexp(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    top = x.amax(dims, True)
+    top.masked_fill_(top.isinf(), 0)
+    result = (x - top).exp_().sum(dims, keepdim).log_()
+    return result.add_(top.view_as(result))
+
+
+def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    small = x.contiguous().abs().neg_().exp_()
+    return small.log1p().neg_().add_(x.clamp(max=0)), small
+
+
+def _layer_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
+    dims = list(range(-len(shape), 0))
+    mean = x.mean(dims, True)
+    out = x.contiguous() - mean
+    gain = torch.linalg.vector_norm(out, 2, dims, True).square().div_(math.prod(shape)).add_(eps).rsqrt_()
+    out.mul_(gain)
+    if weight is not None:
+        out.mul_(weight)
+    return out if bias is None else out.add_(bias), mean, gain
+
+
+def _layer_norm_backward(gradient: Tensor, x: Tensor, shape: Sequence[int], *rest: Any) -> Any:
+    (mean, gain, weight, _, wanted), dims = rest, list(range(-len(shape), 0))
+    normal = (x.contiguous() - mean).mul_(gain)
+    of_weight = (gradient * normal).reshape(-1, *shape).sum(0) if wanted[1] else None
+    of_bias = gradient.reshape(-1, *shape).sum(0) if wanted[2] else None
+    if not wanted[0]:
+        return None, of_weight, of_bias
+    gradient = gradient if weight is None else gradient * weight
+    along = (gradient * normal).mean(dims, True)
+    return normal.mul_(along.neg_()).add_(gradient).sub_(gradient.mean(dims, True)).mul_(gain), of_weight, of_bias
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
+
+
+def _huber(x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    size = (x - target).abs_()
+    inside = size.clamp(max=delta)
+    return _reduced(size.sub_(inside, alpha=0.5).mul_(inside), reduction)
+
+
+def _chained(slopes: Tensor, gradient: Tensor, reduction: int, times: float = 1) -> Tensor:
+    return slopes.mul_(gradient * (times / slopes.numel() if reduction == _MEAN else float(times)))
+
+
+def _huber_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    return _chained((x - target).clamp_(-delta, delta), gradient, reduction)
+
+
+def _within_zeros(view: Callable[..., Tensor], gradient: Tensor, shape: Sequence[int], *where: int) -> Tensor:
+    out = gradient.new_zeros(shape)
+    view(out, *where).copy_(gradient)
+    return out
+
+
+def _each(method: Callable[..., Tensor], *arguments: Any) -> None:
+    """An in-place `_foreach_` operation, one tensor at a time."""
+    count = len(arguments[0])
+    for row in zip(*(each if isinstance(each, list) else [each] * count for each in arguments), strict=True):
+        method(*row)
+
+
+def _drawn(draw: Callable[[Tensor], Tensor], x: Tensor, *options: Any) -> Any:
+    """The same numbers as `rand_like` or `randn_like` give, drawn in place."""
+    dtype, *_, memory_format = options
+    return draw(torch.empty_like(x, dtype=dtype, memory_format=memory_format))
+
+
+# They are used only where the first tensor is of floats. One that returns NotImplemented has done nothing.
+REWRITES: dict[str, Callable[..., Any]] = {
+    "mean.default": lambda x, dtype: _mean(x, None, False, dtype),
+    "mean.dim": _mean,
+    "std_mean.correction": _std_mean,
+    "std.correction": lambda *arguments: _std_mean(*arguments)[0],
+    "dot.default": lambda x, y: (x * y).sum(),
+    "pow.Tensor_Scalar": _power,
+    "_log_softmax.default": _log_softmax,
+    "_log_softmax_backward_data.default": _log_softmax_backward,
+    "_softmax.default": _softmax,
+    "_softmax_backward_data.default": _softmax_backward,
+    "logsumexp.default": _logsumexp,
+    "log_sigmoid_forward.default": _log_sigmoid,
+    "native_layer_norm.default": _layer_norm,
+    "native_layer_norm_backward.default": _layer_norm_backward,
+    "mse_loss.default": lambda x, target, reduction: _reduced((x - target).square(), reduction),
+    "mse_loss_backward.default": lambda gradient, x, target, reduction: _chained(x - target, gradient, reduction, 2),
+    "huber_loss.default": _huber,
+    "huber_loss_backward.default": _huber_backward,
+    "slice_backward.default": partial(_within_zeros, torch.ops.aten.slice.Tensor),
+    "select_backward.default": partial(_within_zeros, torch.select),
+    "rand_like.default": partial(_drawn, Tensor.uniform_),
+    "randn_like.default": partial(_drawn, Tensor.normal_),
+    "_foreach_add_.Scalar": partial(_each, Tensor.add_),
+    "_foreach_add_.List": partial(_each, lambda x, other, alpha: x.add_(other, alpha=alpha)),
+    "_foreach_add_.Tensor": partial(_each, lambda x, other, alpha: x.add_(other, alpha=alpha)),
+    "_foreach_mul_.Tensor": partial(_each, Tensor.mul_),
+    "_foreach_lerp_.Scalar": partial(_each, Tensor.lerp_),
+    "_foreach_zero_.default": partial(_each, Tensor.zero_),
+    "_foreach_norm.Scalar": lambda xs, order, dtype: [torch.linalg.vector_norm(x, order, dtype=dtype) for x in xs],
+}

@@ -1,0 +1,68 @@
+"""Turning C++ into a loaded library, through a cache on disk."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+# None of these lets the compiler assume that numbers are finite.
+_FLAGS = "-std=c++17 -O2 -march=native -ftree-vectorize -fopenmp-simd -fno-math-errno -fno-trapping-math"
+_FLAGS += " -ffp-contract=fast -fno-strict-aliasing -fno-exceptions -fPIC -w"
+
+
+class CompilerError(Exception):
+    """The C++ compiler is missing, or has failed."""
+
+
+class Toolchain:
+    """The compiler that `CXX` names, or else `c++`. Building one checks that it runs."""
+
+    def __init__(self) -> None:
+        self._command = [*(shlex.split(os.environ.get("CXX", "")) or ["c++"]), *_FLAGS.split()]
+        # Its macros give its version and this processor's instructions, so unlike machines can share a home folder.
+        self._identity = " ".join(self._command) + "".join(sorted(self._run("", "-dM", "-E").splitlines()))
+        self._folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hybridrl", "compiled")
+
+    def load(self, source: str) -> ctypes.CDLL:
+        name = hashlib.sha256((self._identity + source).encode()).hexdigest()[:32] + ".so"
+        with contextlib.suppress(OSError, RuntimeError):  # not cached, damaged, or no home folder
+            return ctypes.CDLL(str(_checked(self._folder.expanduser().absolute() / name)))
+        try:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                self._run(source, "-shared", "-o", str(built := Path(scratch, name)))
+                with contextlib.suppress(OSError, RuntimeError):  # a cache that cannot be written only costs time
+                    return ctypes.CDLL(str(self._keep(built)))
+                return ctypes.CDLL(str(built))
+        except OSError as error:
+            raise CompilerError(str(error)) from error
+
+    def _keep(self, built: Path) -> Path:
+        """Other runs may be writing the same file, so it appears whole or not at all."""
+        folder, code = self._folder.expanduser().absolute(), built.read_bytes()
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            Path(scratch, built.name).write_bytes(code + hashlib.sha256(code).digest())
+            return Path(scratch, built.name).replace(folder / built.name)
+
+    def _run(self, source: str, *options: str) -> str:
+        command = [*self._command, *options, "-x", "c++", "-"]
+        try:
+            done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise CompilerError(f"{command[0]}: {error.strerror}") from error
+        if done.returncode:
+            reasons = [line for line in done.stderr.splitlines() if "error" in line]
+            raise CompilerError(reasons[0][:200] if reasons else f"{command[0]} ended with status {done.returncode}")
+        return done.stdout
+
+
+def _checked(library: Path) -> Path:
+    """Loading a file that was cut short would crash the process, so each ends with a digest of the rest."""
+    content = library.read_bytes()
+    if hashlib.sha256(content[:-32]).digest() != content[-32:]:
+        raise OSError(f"{library} is damaged")
+    return library
