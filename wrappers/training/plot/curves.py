@@ -23,7 +23,7 @@ def save_curves(folder: Path, title: str) -> None:
     rows = read_metrics(folder)
     logged = {key for row in rows for key in row}
     panels = {name: keys for name, keys in _PANELS.items() if logged.intersection(keys)}
-    picture = Picture(1, len(panels), title)
+    picture = Picture(1, len(panels), title, fit=False)
     for axes, (name, (training, evaluation)) in zip(picture.panels[0], panels.items(), strict=True):
         steps, values = series(rows, "global_step", training)
         if len(steps):

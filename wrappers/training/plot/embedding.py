@@ -28,7 +28,7 @@ def plot_embedding(
     low, high = np.percentile(effect, [2, 98])
     colours = {"cmap": "viridis", "vmin": low, "vmax": high}
 
-    picture = Picture(1, 2)
+    picture = Picture(1, 2, fit=False)
     left, right = picture.panels[0]
     few = len(table) <= _MAX_NUMBERED
     points, left_shares = principal_components(table)
@@ -47,8 +47,9 @@ def plot_embedding(
     ):
         axes.set(title=title, xlabel=f"First component ({first:.0%} of variance)", ylabel=f"Second ({second:.0%})")
         axes.margins(0.1)
+        axes.locator_params(nbins=5)
         axes.set_axisbelow(True)
-    picture.colorbar(dots, ax=right, label="Change of state, first component")
+    picture.colorbar(dots, ax=right, fraction=0.2, label="Change of state, first component")
     if output is not None:
         picture.save(output)
     return picture

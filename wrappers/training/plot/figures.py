@@ -13,14 +13,26 @@ from wrappers.training.run.folder import write_whole
 
 BLUE, ORANGE = "#2166c4", "#d9641e"
 _FORMATS = (".png", ".pdf", ".svg")
+_LEFT, _RIGHT, _BOTTOM, _TOP = 1.0, 0.2, 0.5, 0.45  # inches around a panel
 
 
 class Picture(Figure):
-    """A grid of panels that needs no display, leaves pyplot's state alone and shows itself in a notebook."""
+    """A grid of panels that needs no display, leaves pyplot's state alone and shows itself in a notebook.
 
-    def __init__(self, rows: int, columns: int, title: str = "") -> None:
-        super().__init__(figsize=(5 * columns, 3.5 * rows), dpi=120, layout="constrained")
-        self.panels = self.subplots(rows, columns, squeeze=False)
+    Fitting the margins to the labels takes as long as all the drawing. Without `fit`, they have room for any number.
+    """
+
+    def __init__(self, rows: int, columns: int, title: str = "", fit: bool = True) -> None:
+        width, height = 5 * columns, 3.5 * rows
+        super().__init__(figsize=(width, height), dpi=120, layout="constrained" if fit else "none")
+        margins = {
+            "left": _LEFT / width,
+            "right": 1 - _RIGHT / width,
+            "wspace": (_LEFT + _RIGHT) / (5 - _LEFT - _RIGHT),
+            "bottom": _BOTTOM / height,
+            "top": 1 - _TOP / height,
+        }
+        self.panels = self.subplots(rows, columns, squeeze=False, gridspec_kw=None if fit else margins)
         if title:
             self.suptitle(title, parse_math=False)
         for axes in self.panels.flat:

@@ -18,6 +18,7 @@ from wrappers.errors import UsageError
 from wrappers.training.console import as_a_program
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.ranges import check_ranges, flag
+from wrappers.training.task.batch import is_compiled
 
 _Args = TypeVar("_Args", bound=RunArgs)
 
@@ -59,7 +60,10 @@ def command_line(args_class: type[_Args]) -> Iterator[_Args]:
     """Yield the parsed flags. Bad input, here or in the block, ends the program with a message and no traceback."""
     gc.freeze()  # or the garbage collector would walk all that torch imported, now and then and again at exit
     with as_a_program():
-        yield parse_args(args_class)
+        yield (args := parse_args(args_class))
+    # The same for numba and matplotlib. A user's own modules would go with them, and never flush their files.
+    if is_compiled(args) and not getattr(args, "teacher", None):
+        gc.freeze()
 
 
 @_REGISTRY.primitive_rule

@@ -17,7 +17,7 @@ from algos import hyar
 from tests.scripts import ROOT, SCRIPTS, script, tiny_flags
 from tests.wrappers.training import toy
 from wrappers import UsageError
-from wrappers.training import parse_args
+from wrappers.training import command_line, parse_args
 from wrappers.training.settings.ranges import check_ranges, flag
 
 SWEEP = yaml.safe_load((ROOT / "docs" / "sweep.yaml").read_text())
@@ -171,3 +171,14 @@ def test_a_trial_of_the_sweep_runs_and_reports_its_metric(tmp_path, monkeypatch)
     (sent,) = tmp_path.rglob("run-trial1.wandb")  # under the id that the sweep gave the trial
     assert SWEEP["metric"]["name"].encode() in sent.read_bytes()
     assert b"sweep1" in sent.read_bytes()
+
+
+@pytest.mark.parametrize(("env_id", "freezes"), [("Platform-v0", 2), ("CartPole-v1", 1)])
+def test_only_our_own_tasks_are_spared_the_garbage_collector_at_exit(env_id, freezes, monkeypatch):
+    """A file that a user's environment left open is flushed by nothing else."""
+    calls = []
+    monkeypatch.setattr("gc.freeze", lambda: calls.append(1))
+    monkeypatch.setattr(sys, "argv", ["hyar.py", "--env-id", env_id])
+    with command_line(hyar.Args):
+        assert len(calls) == 1
+    assert len(calls) == freezes
