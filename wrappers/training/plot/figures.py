@@ -24,7 +24,7 @@ class Picture(Figure):
 
     def __init__(self, rows: int, columns: int, title: str = "", fit: bool = True) -> None:
         width, height = 5 * columns, 3.5 * rows
-        super().__init__(figsize=(width, height), dpi=120, layout="constrained" if fit else "none")
+        super().__init__(figsize=(width, height), dpi=120, layout="constrained" if fit else None)
         margins = {
             "left": _LEFT / width,
             "right": 1 - _RIGHT / width,

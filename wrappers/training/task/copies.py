@@ -6,7 +6,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -126,12 +126,11 @@ class Copies:
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Outcome:
         """A copy whose episode ends begins the next. One with no `episodes_left` rests, and nothing happens to it."""
-        count, hosts = len(self.observation), self.hosts
+        count, hosts = len(self.observation), cast("list[Any]", self.hosts)
         left = [2] * count if episodes_left is None else episodes_left.tolist()
         playing = [index for index in range(count) if left[index]]
         if len(playing) < count:
             choice, parameters = choice[playing], parameters[playing]
-        answer: Callable[[Any, Any], Any]
         if self._decode_each and len(playing) >= _FEWEST_IN_A_BATCH:
             answer, arguments = Local.take, self._decode_each(choice, parameters)
         else:
