@@ -59,7 +59,7 @@ class RewardScaler(nn.Module):
         self.low, self.high, self.factor, self.centre, self.softness, self.living_cost = (
             nn.Buffer(torch.tensor(float(start))) for start in (-np.inf, np.inf, times, 0, 0, 0)
         )
-        self._fence, self._ages = RewardFence(), np.zeros(1, int)
+        self._fence, self._ages = RewardFence(), np.zeros(1)
         self._waiting: list[tuple[np.ndarray, ...]] = []
         of_rewards = "count", "level", "spread", "deviating", "magnitude", "non_zero", "lived", "living", "prizes"
         self.seen = dict.fromkeys([*of_rewards, "episodes", "longest"], 0.0) | {"earliest_end": np.inf}
@@ -105,13 +105,13 @@ class RewardScaler(nn.Module):
 
     def observe(self, step: Step) -> None:
         """Follow one step of every copy. Once there are many, steps wait to be counted together, which is quicker."""
-        ended, ages = step.terminated | step.truncated, self._ages + np.ones(len(step.reward), int)
-        self._ages = ages * ~ended
-        self._waiting.append((step.reward, step.terminated, ended, ages, ~step.lost))
-        if len(self._waiting) * len(ended) < min(self.seen["count"] / 32, 2048):
+        self._waiting.append((step.reward, step.terminated, step.truncated, step.lost))
+        if len(self._waiting) * len(step.reward) < min(self.seen["count"] / 32, 2048):
             return
-        seen, columns, self._waiting = self.seen, np.concatenate(self._waiting, axis=1, dtype=float), []
-        reward, terminated, ended, ages = columns[:-1, columns[-1] > 0]
+        seen, columns, self._waiting = self.seen, np.array(self._waiting, float), []
+        reward, terminated, truncated, lost = columns.swapaxes(0, 1)
+        ended, kept = terminated + truncated > 0, lost == 0
+        reward, terminated, ended, ages = (each[kept] for each in (reward, terminated, ended, self._aged(ended)))
         seen["longest"] = ages.max(initial=seen["longest"])
         seen["earliest_end"] = ages[terminated > 0].min(initial=seen["earliest_end"])
         seen["prizes"] += np.count_nonzero(reward > 0)
@@ -120,6 +120,14 @@ class RewardScaler(nn.Module):
         if len(reward) and self._fence.ready:
             self._count(reward, terminated > 0, ended)
             self._fit()
+
+    def _aged(self, ended: np.ndarray) -> np.ndarray:
+        """How many steps each copy's episode has had, at each of the steps [T, N] that come next."""
+        times = np.arange(1.0, len(ended) + 1)[:, None]
+        starts = np.maximum.accumulate(np.where(ended, times, -self._ages))
+        ages = times - np.vstack([np.broadcast_to(-self._ages, ended.shape[1]), starts[:-1]])
+        self._ages = len(ended) - starts[-1]
+        return ages
 
     def _count(self, reward: np.ndarray, terminated: np.ndarray, ended: np.ndarray) -> None:
         is_free, reward = reward == 0, reward.clip(*self._fence.usual)

@@ -21,15 +21,20 @@ class _Sample(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.capacity = int(np.clip(2**19 // max(size, 1), 256, 2048))
-        self.rows, self.seen = np.zeros((self.capacity, size), np.float32), 0
-        self._random = np.random.default_rng(0)
+        self._rows, self.seen = np.zeros((self.capacity + 1, size), np.float32), 0  # the last takes what is not kept
+        self._random, self._places = np.random.default_rng(0), np.zeros(0, int)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._rows[:-1]
 
     def add(self, batch: np.ndarray) -> bool:
         """Returns whether the rows seen have grown by a tenth since it last said so."""
-        numbers = self.seen + np.arange(len(batch))
-        places = np.where(numbers < self.capacity, numbers, self._random.random(len(batch)) * (numbers + 1)).astype(int)
-        kept = places < self.capacity
-        self.rows[places[kept]] = batch[kept]
+        if len(self._places) < len(batch):  # drawn well ahead, which is quicker than at every step
+            numbers = self.seen + len(self._places) + np.arange(len(batch) + 4096)
+            places = np.where(numbers < self.capacity, numbers, self._random.random(len(numbers)) * (numbers + 1))
+            self._places = np.append(self._places, places.astype(int).clip(max=self.capacity))
+        self._rows[self._places[: len(batch)]], self._places = batch, self._places[len(batch) :]
         before, self.seen = self.seen, self.seen + len(batch)
         return not before or int(math.log(self.seen, 1.1)) > int(math.log(before, 1.1))
 
@@ -39,6 +44,7 @@ class _Sample(nn.Module):
     def set_extra_state(self, state: torch.Tensor) -> None:
         self.seen, rows = int(state[-1]), state[:-1].numpy()
         self.rows.flat[: len(rows)], self._random = rows, np.random.default_rng(self.seen)
+        self._places = self._places[:0]
 
 
 def _decile(magnitudes: np.ndarray, which: int) -> np.ndarray:
@@ -145,8 +151,8 @@ class ObservationScaler(Scaler):
 
     def observe(self, observation: torch.Tensor | np.ndarray) -> None:
         """Follow whole observations [N, S], if the mode is to standardise them."""
-        readings = torch.as_tensor(observation[:, self._task.num_pixels :])
-        if self.mode == "robust":
-            self.update(readings)
+        if self.mode == "robust" and (sample := self.sample) is not None:
+            rows = observation if isinstance(observation, np.ndarray) else observation.cpu().numpy()
+            self._update_sample(sample, rows[:, self._task.num_pixels :])
         elif self.mode == "standardise":
-            self.update(readings.to(self.mean.device))
+            self.update(torch.as_tensor(observation[:, self._task.num_pixels :]).to(self.mean.device))
