@@ -7,7 +7,7 @@ from wrappers.training.plot.embedding import plot_embedding
 from wrappers.training.plot.episodes import EpisodeWatcher, plot_episodes
 from wrappers.training.plot.returns import plot_returns
 from wrappers.training.plot.runs import plot_runs
-from wrappers.training.replay.datasets import Fingerprint, read_dataset
+from wrappers.training.replay.datasets import Fingerprint, read_dataset, recorded_steps
 from wrappers.training.replay.priorities import Priorities
 from wrappers.training.replay.replay import Batch, Replay
 from wrappers.training.run.checkpoint import load_agent, load_run
@@ -82,6 +82,7 @@ __all__ = [
     "read_dataset",
     "read_episodes",
     "read_metrics",
+    "recorded_steps",
     "set_learning_rate",
     "sgd",
     "with_other_units",

@@ -35,6 +35,17 @@ def read_dataset(source: str | Path, task: Task, device: torch.device) -> Replay
     return replay
 
 
+def recorded_steps(replay: Replay) -> Iterator[Step]:
+    """The replay's transitions as they were added, one of each copy at a time, such as a `RewardScaler` follows."""
+    copies = replay._num_envs
+    for batch in replay.batches(256 * copies):
+        terminated = batch.terminated.bool()
+        truncated = ~(batch.continues | terminated)
+        columns = [column.cpu().numpy() for column in (*batch[:5], terminated, truncated, batch.duration)]
+        for row in range(0, len(terminated), copies):
+            yield Step(*(column[row : row + copies] for column in columns))
+
+
 class Fingerprint:
     """Stands for a dataset in a checkpoint, by its length and its start, so that a run is not resumed on another."""
 
