@@ -127,7 +127,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 SEARCH_POINTS = 256
 MANY_CHOICES = 4096
-WARM_START = {"fade_penalties": False, "vae_warm_up_share": 0.0}  # for --init-from, which skips the warm-up
+WARM_START = {"fade_penalties": False}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -861,7 +861,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         choice, parameters, action = (output.cpu().numpy() for output in outputs)
         step = take_step(run, learner, choice, parameters)
         learner.replay.add(step, extra=action)
-        if args.vae_updates and not args.vae_warm_up_share:
+        if args.vae_updates and not (args.vae_warm_up_share and first_step):
             learner.vae_replay.add(step)
 
         if len(learner.replay) >= args.batch_size:

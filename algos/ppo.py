@@ -43,6 +43,7 @@ from wrappers.training import (
     Share,
     Step,
     Task,
+    Teacher,
     Width,
     adam,
     command_line,
@@ -134,7 +135,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
-WARM_START = {"fade_penalties": False}  # for --init-from and --teacher
+WARM_START = {"fade_penalties": False, "target_entropy": 0.3}  # for --init-from and --teacher
+TAUGHT = {"learning_rate": 2e-3, "update_epochs": 10, "parameter_ent_coef": 0.01, "target_entropy": 0.0}  # --teacher
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -161,6 +163,8 @@ class Args(RunArgs):
     """env steps summed over all copies"""
     num_envs: Annotated[int, Range(1, 2**16)] = 32
     """copies of the environment that step together"""
+    teacher: str | None = None
+    """first copy this rule, a function from an observation to an action, as module:name or path/to/file.py:name"""
 
     observation_scaling: ObservationScaling = "robust"
     """by mean and deviation, robustly or plainly; from the range to [-1, 1]; or not at all; images go to [0, 1]"""
@@ -232,7 +236,10 @@ class Args(RunArgs):
 
     def derived(self) -> dict[str, Any]:
         rollout_size = min(max(self.total_timesteps // 200, 256), 2048)
+        if self.teacher or self.init_from:  # a good policy has more to lose by a noisy update
+            rollout_size = max(rollout_size, min(self.total_timesteps // 20, 1024))
         return {
+            **(TAUGHT if self.teacher else {}),
             "num_steps": max(rollout_size // self.num_envs, 4),
             "log_frequency": max(self.total_timesteps // 200, 1000),
             "eval_frequency": max(self.total_timesteps // 10, 10_000),
@@ -615,9 +622,9 @@ class Learner(nn.Module):
         usual = 0.9 if self.scale_reward.longest_episode > 250 else 0.8
         return usual if self.args.gae_lambda is None else self.args.gae_lambda
 
-    def anneal(self, remaining: float) -> float:
+    def anneal(self, remaining: float, ease_in: float = 1.0) -> float:
         """Follow the schedules, given the share of the run that is left. Returns the learning rate."""
-        learning_rate = self.args.learning_rate * (remaining if self.args.anneal_lr else 1)
+        learning_rate = self.args.learning_rate * ease_in * (remaining if self.args.anneal_lr else 1)
         set_learning_rate(self.optimiser, learning_rate)
         self.entropy_weights.copy_(self.full_entropy_weights * (remaining if self.args.anneal_entropy else 1))
         self.entropy_weights[0] *= self.entropy_boost
@@ -731,6 +738,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     # them. Greedy copies do meet those states.
     sharpness = torch.ones(args.num_envs, 1, device=run.device)
     greedy_copies = 0 if args.sample_actions else int(args.greedy_share * args.num_envs)
+    learner.entropy_boost.fill_(run.notes.get("entropy_boost", 1))
     steps, states = [], []
     while run.running():
         agent.scale.observe(run.envs.observation)
@@ -744,7 +752,9 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             progress = (run.global_step - len(steps) * args.num_envs) / args.total_timesteps
             if args.target_entropy:
                 learner.follow_target_entropy(torch.cat(states[::8]), progress)
-            run.log({"charts/learning_rate": learner.anneal(1 - progress)})
+                run.notes["entropy_boost"] = learner.entropy_boost.item()  # which checkpoints hold
+            ease_in = run.ease_in(run.notes.get("teacher_steps", 0))
+            run.log({"charts/learning_rate": learner.anneal(1 - progress, ease_in)})
             run_epochs(run, update, learner.samples(steps, states), learner.minibatch_size, args)
             sharpness[:greedy_copies] = 1e4 if progress >= 0.5 else 1
             steps, states = [], []
@@ -763,6 +773,10 @@ def train(args: Args) -> dict[str, Any]:
             run.note("gaussians", agent.parameter_head.count, "for each parameter, from the action space")
         scalers = {"scale_reward": learner.scale_reward, "scale_return": learner.scale_return}
         run.start(agent=agent, optimiser=learner.optimiser, **scalers)
+        if run.origin:
+            loosen_choices(agent, torch.as_tensor(run.envs.observation, device=run.device))
+        if run.teacher:
+            copy_teacher(run, run.teacher, learner, args)
         learn(run, learner, args)
         if args.gae_lambda is None:
             run.note(
@@ -771,6 +785,59 @@ def train(args: Args) -> dict[str, Any]:
         if args.scale_rewards and not args.scale_by_return:
             run.note(*learner.scale_reward.summary())
         return run.finish(partial(agent.act, sample=args.sample_actions))
+
+
+# Starting from a policy or from a rule. A plain run uses none of this.
+
+
+@torch.no_grad()
+def loosen_choices(agent: Agent, observation: Tensor) -> None:
+    """A choice that is never drawn cannot be learned. Shrinking all logits alike keeps the likeliest ones the same."""
+    features, allowed = agent.torso.actor(agent.state(observation)), agent.task.allowed(observation)
+    while agent.choice_head and agent.choice_head.randomness(features, allowed) < 0.2:
+        for weights in agent.choice_head.parameters():
+            weights *= 0.8
+
+
+def imitation_loss(agent: Agent, taught: Samples, vf_coef: float) -> Tensor:
+    """The teacher's actions, made likely. Noise on its parameters and a bonus on the choices leave room to explore."""
+    parameters = taught.parameters + 0.1 * torch.randn_like(taught.parameters)
+    log_prob, entropies, value = agent.score(taught.state, taught.choice, parameters)
+    actor = -log_prob.sum(dim=1).mean() - (0.3 * entropies[0] if agent.choice_head else 0)
+    return actor + vf_coef * value_loss(value, taught.value, taught.value + taught.advantage, None)
+
+
+def copy_teacher(run: Run, teacher: Teacher, learner: Learner, args: Args) -> None:
+    """DAgger (Ross et al., arXiv 1011.0686): the agent takes over, and learns what the teacher would have done.
+
+    There are five rounds. The teacher takes every step of the first, and half as many in each one after it.
+    """
+    round_size = run.notes.setdefault("teacher_steps", 5 * min(args.total_timesteps // 50 + 1, 4000)) // 5
+    agent, steps = learner.agent, []
+    while run.global_step < 5 * round_size and run.running():
+        observation = run.envs.observation
+        agent.scale.observe(observation)
+        choice, parameters = teacher.act(observation, apart=True)
+        own_choice, own_parameters, _ = (x.cpu() for x in agent.explore(torch.as_tensor(observation).to(run.device)))
+        obey = torch.rand(args.num_envs, 1) < 0.5 ** (run.global_step // round_size)
+        step = run.step(np.where(obey, choice, own_choice), np.where(obey, parameters, own_parameters))
+        learner.scale_reward.observe(step._replace(reward=np.clip(step.reward, args.reward_min, args.reward_max)))
+        steps.append(step._replace(choice=choice, parameters=parameters))
+
+        if run.passed(round_size):  # learn from all rounds so far
+            states = [agent.state(torch.as_tensor(step.observation, device=run.device)) for step in steps]
+            samples = learner.samples(steps, states)
+            for rate in np.linspace(3 * args.learning_rate, 0, min(len(samples.state) // 2 + 1, 400), endpoint=False):
+                set_learning_rate(learner.optimiser, float(rate))
+                rows = torch.randint(len(samples.state), (128,), device=run.device)
+                loss = imitation_loss(agent, Samples(*(column[rows] for column in samples)), args.vf_coef)
+                learner.optimiser.zero_grad()
+                loss.backward()
+                nn.utils.clip_grad_norm_(learner.weights, args.max_grad_norm)
+                learner.optimiser.step()
+                run.updates += 1
+            run.log({"losses/imitation_loss": loss.detach()})
+        run.validate(partial(agent.act, sample=args.sample_actions))
 
 
 if __name__ == "__main__":

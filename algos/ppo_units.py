@@ -41,6 +41,7 @@ from wrappers.training import (
     Share,
     Step,
     Task,
+    Teacher,
     Units,
     Width,
     adam,
@@ -78,6 +79,8 @@ class Args(RunArgs):
     total_timesteps: PositiveCount = 350_000
     num_envs: Annotated[int, Range(1, 2**16)] = 64
     eval_frequency: Count = 100_000
+    teacher: str | None = None
+    """first copy this rule, a function from an observation to an action, as module:name or path/to/file.py:name"""
 
     hidden_size: Width = 32
     """features of a unit in each of the hidden layers of the actor and the critic"""
@@ -394,9 +397,10 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
         if len(steps) == args.num_steps or run.global_step >= args.total_timesteps:
             remaining = 1 - (run.global_step - len(steps) * args.num_envs) / args.total_timesteps
-            set_learning_rate(learner.optimiser, remaining * args.learning_rate)
+            learning_rate = remaining * args.learning_rate * run.ease_in(run.notes.get("teacher_steps", 0))
+            set_learning_rate(learner.optimiser, learning_rate)
             learner.ent_coef.fill_(remaining * args.ent_coef)
-            run.log({"charts/learning_rate": remaining * args.learning_rate})
+            run.log({"charts/learning_rate": learning_rate})
 
             samples, size = learner.samples(steps, taken), learner.minibatch_size
             for _ in range(learner.epochs):
@@ -417,8 +421,70 @@ def train(args: Args) -> dict[str, Any]:
         learner = Learner(agent, args, run.device)
         run.start(agent=agent, optimiser=learner.optimiser)
         print(agent.units.describe(), flush=True)
+        if run.origin:
+            loosen_choices(agent, torch.as_tensor(run.envs.observation, device=run.device))
+        if run.teacher:
+            copy_teacher(run, run.teacher, learner, args)
         learn(run, learner, args)
         return run.finish(partial(agent.act, sample=args.sample_actions))
+
+
+# Starting from a policy or from a rule. A plain run uses none of this.
+
+
+@torch.no_grad()
+def loosen_choices(agent: Agent, observation: Tensor) -> None:
+    """A choice that is never drawn cannot be learned. Shrinking all logits alike keeps the likeliest ones the same."""
+    logits, allowed, _ = agent.policy(agent.state(observation))
+
+    def entropy(factor: float) -> Tensor:
+        log_probs = agent.categoricals.log_probs(factor * logits, allowed)
+        return -(log_probs.exp() * log_probs).sum()
+
+    factor = 1.0
+    while entropy(factor) < 0.2 * entropy(0):
+        factor *= 0.8
+    for weights in agent.actor.output.parameters():
+        weights[: agent.num_logits] *= factor
+
+
+def imitation_loss(agent: Agent, taught: Samples) -> Tensor:
+    """The teacher's actions, made likely. Noise on its parameters and a bonus on the choices leave room to explore."""
+    state, parameters = State(taught.own, taught.common), taught.parameters + 0.3 * torch.randn_like(taught.parameters)
+    log_prob, entropy = agent.score(state, taught.choices, parameters, taught.used)
+    return -log_prob.mean() - 0.3 * entropy + F.mse_loss(agent.standardised_value(state), taught.target) / 2
+
+
+def copy_teacher(run: Run, teacher: Teacher, learner: Learner, args: Args) -> None:
+    """DAgger (Ross et al., arXiv 1011.0686): the agent takes over, and learns what the teacher would have done.
+
+    There are five rounds. The teacher takes every step of the first, and half as many in each one after it.
+    """
+    round_size = run.notes.setdefault("teacher_steps", 5 * min(args.total_timesteps // 50 + 1, 4000)) // 5
+    agent, steps, taught, fence = learner.agent, [], [], RewardFence()
+    while run.global_step < 5 * round_size and run.running():
+        state = agent.state(torch.as_tensor(run.envs.observation, device=run.device), observe=True)
+        action, (own_action, _) = teacher.act(run.envs.observation, apart=True), agent.explore(*state)
+        obey = torch.rand(args.num_envs, 1) < 0.5 ** (run.global_step // round_size)
+        step = run.step(*(np.where(obey, part, own.cpu()) for part, own in zip(action, own_action, strict=True)))
+        steps.append(step._replace(reward=fence(step.reward) * ~step.lost))
+        choices, parameters = agent.units.of_each(*(torch.as_tensor(part, device=run.device) for part in action))
+        choices = choices if agent.units.choice_sizes else F.pad(choices, (0, 1))
+        taught.append((*state, choices, parameters.clamp(-0.995, 0.995).atanh()))
+
+        if run.passed(round_size):  # learn from all rounds so far
+            samples = learner.samples(steps, taught)
+            for rate in np.linspace(2 * args.learning_rate, 0, min(len(samples.own) // 2 + 1, 400), endpoint=False):
+                set_learning_rate(learner.optimiser, float(rate))
+                rows = torch.randint(len(samples.own), (512 // agent.units.count + 1,), device=run.device)
+                loss = imitation_loss(agent, Samples(*(column[rows] for column in samples)))
+                learner.optimiser.zero_grad()
+                loss.backward()
+                nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)
+                learner.optimiser.step()
+                run.updates += 1
+            run.log({"losses/imitation_loss": loss.detach()})
+        run.validate(partial(agent.act, sample=args.sample_actions))
 
 
 if __name__ == "__main__":

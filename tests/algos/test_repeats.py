@@ -10,6 +10,7 @@ from tests.scripts import ROOT, SCRIPTS
 
 # Each algorithm has these in its own way. Every other repeat of a name must be the same text, but for the variants.
 OWN = {"Args", "Agent", "Critic", "Learner", "Samples", "check_settings", "learn", "policy_loss", "train"}
+OWN |= {"copy_teacher", "imitation_loss", "loosen_choices"}
 # Name -> groups of scripts that are meant to differ from the rest. Within a group they are still the same.
 VARIANTS = {
     "critic_loss": ["mdq"],  # has no Huber loss

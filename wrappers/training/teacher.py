@@ -41,9 +41,10 @@ class Teacher:
         except ValueError:  # a compiled function may have no signature
             self._takes_info = False
 
-    def act(self, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, observation: np.ndarray, apart: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """With `apart`, the choices are [N, C] even if `task.joint`."""
         choices, parameters = map(np.array, zip(*map(self._act_once, observation), strict=True))
-        return self._task.actions._columns.join(choices) if self._task.joint else choices, parameters
+        return self._task.actions._columns.join(choices) if self._task.joint and not apart else choices, parameters
 
     def _act_once(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         task, layout = self._task, self._task.actions

@@ -68,7 +68,7 @@ class RunArgs:
     algorithm: ClassVar[str]
     presets: ClassVar[Presets]
     formerly: ClassVar[dict[str, Any]] = {}  # what runs did before a setting existed, where that is not its default
-    warm_start: ClassVar[dict[str, Any]] = {}  # what --init-from or --teacher changes in the preset; flags win over it
+    warm_start: ClassVar[dict[str, Any]] = {}  # other defaults, for --init-from and --teacher
     takes_images: ClassVar[bool] = False  # whether the script reads `Task.images`, so that pixels can stay bytes
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_any_number_of_units: ClassVar[bool] = False  # whether its weights fit more or fewer of the same `Units`
@@ -182,7 +182,11 @@ class RunArgs:
         left_out = {field.name for field in dataclasses.fields(self)} - given
         if not (self.resume or self.evaluate):
             settings = inherited_settings(self, given) if self.init_from and left_out else preset_settings(self)
-            settings |= self.warm_start if self.init_from or getattr(self, "teacher", None) else {}
+            if self.init_from or getattr(self, "teacher", None):
+                for name in self.warm_start.keys() - given:
+                    if settings.get(name, getattr(self, name)) == getattr(self, name):  # nobody chose another value
+                        settings.pop(name, None)
+                        setattr(self, name, self.warm_start[name])
         else:
             settings = saved_settings(self) if left_out else {}
             if "env_id" in given and not may_be_the_same(self.env_id, str(settings.get("env_id", self.env_id))):

@@ -86,6 +86,13 @@ class Units(nn.Module):
         slots = self._slot_in_column(choices)
         return choices, parameters.flatten(1)[:, self._slot_order].gather(1, slots.clamp(min=0)) * (slots >= 0)
 
+    def of_each(self, choices: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The inverse of `canonical`, with 0 for the parameters that are not used."""
+        slots = self._slot_in_column(choices)
+        by_slot = parameters.new_zeros(len(slots), 1 + self._slots.numel()).scatter_(1, 1 + slots, parameters)
+        own = choices[:, self._choice_order.argsort()].view(len(choices), self.count, len(self.choice_sizes))
+        return own, by_slot[:, 1 + self._slots]
+
     def used(self, choices: Tensor) -> Tensor:
         """Which parameters reach the environment under each unit's choices: bool [B, U, num_parameters]."""
         slots = self._slot_in_column(self._in_order(choices))
