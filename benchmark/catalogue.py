@@ -22,7 +22,7 @@ GROUPS = {
     "ablations": ("*-without-*",),  # and the suites that they are compared with
 }
 # These measure times and not scores, so their programs run one after another, and each prints its own table.
-TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "overhead", "growth"), "gpu": ("gpu_speed",)}
+TIMINGS = {"speed": ("env_speed", "costs", "peer_speed", "update_speed", "overhead", "growth"), "gpu": ("gpu_speed",)}
 
 
 @dataclass(frozen=True)

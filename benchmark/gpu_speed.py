@@ -32,6 +32,7 @@ CASES = [
     ("pdqn", "Platform-v0", 10_240),
     ("reinforce", "CartPole-v1", 20_480),
     ("mdq", "Pendulum-v1", 10_240),
+    ("sac", "Platform-v0", 4096),
     ("mpc", "Pendulum-v1", 2048),
     ("ppo_units", "benchmark.applied:Offloading-v0", 20_480),
     ("hyar_paper", "Platform-v0", 4096),

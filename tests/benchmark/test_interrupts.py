@@ -7,7 +7,8 @@ from tests.scripts import ROOT
 
 
 @pytest.mark.parametrize(
-    "name", ["costs", "env_speed", "four_rooms", "gpu_speed", "growth", "overhead", "peer_speed", "simulators"]
+    "name",
+    ["costs", "env_speed", "four_rooms", "gpu_speed", "growth", "overhead", "peer_speed", "simulators", "update_speed"],
 )
 def test_ctrl_c_ends_a_timing_program_without_a_traceback(name, monkeypatch):
     monkeypatch.setattr("tyro.cli", mock.Mock(side_effect=KeyboardInterrupt))

@@ -146,7 +146,8 @@ def test_the_speed_suite_runs_all_its_programs_and_reports_a_failure(monkeypatch
     called = []
     monkeypatch.setattr(scores.subprocess, "call", lambda words, cwd: called.append(words[-1]) or -(len(called) == 2))
     assert scores.main(scores.Args(["speed"])) == 1
-    assert called == [f"benchmark.{name}" for name in ("env_speed", "costs", "peer_speed", "overhead", "growth")]
+    programs = "env_speed", "costs", "peer_speed", "update_speed", "overhead", "growth"
+    assert called == [f"benchmark.{name}" for name in programs]
 
 
 @pytest.mark.parametrize("args", [scores.Args(["hybrid", "gpu"]), scores.Args(["speed"], slurm=True)])

@@ -18,7 +18,7 @@ _MOST_RECORDINGS = 8
 
 
 class Compiled:
-    """Runs the function for a few calls, records the next, and replays that. Every call has the effect of one eager call.
+    """Runs the function a few times, records a call, and replays that. Each call has the effect of an eager one.
 
     Inputs of other shapes, or a change in what `Guards` watches, lead to another recording. Where that does not end, or
     the function cannot be replayed, it says so once and goes on eagerly.

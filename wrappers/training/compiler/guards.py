@@ -21,7 +21,7 @@ def watch_optimiser(optimiser: torch.optim.Optimizer, *_: object) -> None:
 
 
 class Guards:
-    """The flags and numbers of a function's own object, of each module that it calls and each optimiser that it steps."""
+    """The flags and numbers of a method's object, the modules that it calls and the optimisers that it steps."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[str, dict[str, Any], list[str]]] = {}

@@ -29,6 +29,7 @@ _ELEMENTWISE = {
     "div": "self / other",
     "neg": "-self",
     "abs": "absolute(self)",
+    "sgn": "T(self > 0) - T(self < 0)",
     "reciprocal": "1 / self",
     "addcmul": "self + value * tensor1 * tensor2",
     "addcdiv": "self + value * tensor1 / tensor2",
@@ -107,7 +108,7 @@ def _require(condition: str, x: Tensor | float, limit: int = 0) -> list[Loop]:
     return loop(f"if (!({condition})) return 1", shape, {"x": x, "limit": limit}, independent=False)
 
 
-def _remainder(out: Tensor, x: Tensor, divisor: Tensor | float) -> Loops:
+def _remainder(out: Tensor, x: Tensor | float, divisor: Tensor | float) -> Loops:
     if out.dtype != torch.int64:
         return None
     operands = {"out": out, "x": x, "divisor": divisor}
@@ -128,11 +129,11 @@ def _stack(out: Tensor, parts: list[Tensor], dim: int) -> Loops:
 
 
 def _pad(out: Tensor, x: Tensor, pad: list[int], value: float) -> Loops:
-    if min(pad, default=0) < 0:
-        return None
     inside = out
-    for axis, before in enumerate(pad[::2], start=1):
-        inside = inside.narrow(-axis, before, x.shape[-axis])
+    for axis, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), start=1):
+        if (length := x.shape[-axis] + min(before, 0) + min(after, 0)) < 0:  # a negative pad cuts off
+            return None
+        inside, x = inside.narrow(-axis, max(before, 0), length), x.narrow(-axis, max(-before, 0), length)
     return _copy(out, value) + _copy(inside, x)
 
 
@@ -176,18 +177,17 @@ def _place_of_extreme(largest: bool, out: Tensor, x: Tensor, dim: int | None, *_
 
 def _indexed(statement: str, table: Tensor, dim: int, index: Tensor, shape: Sequence[int], other: Any) -> Loops:
     """Run `statement` on `other` and `entry`, the table's entry at each index."""
-    if table.ndim == 0 or table.ndim != len(shape) or 0 in table.shape:
+    if table.ndim == 0 or table.ndim != len(shape) or 0 in shape:
         return None
     start = table[tuple(slice(size) for size in shape)].narrow(dim, 0, 1)
+    reads = statement.startswith("other")  # writes may meet in one entry, and so go in order
     statement = statement.replace("entry", f"(&table)[index * {table.stride(dim)}]")
-    operands = {"other": other, "index": index, "table": start}
-    return _require("0 <= x && x < limit", index, table.shape[dim]) + loop(
-        statement, shape, operands, independent=False
-    )
+    check = _require("0 <= x && x < limit", index, table.shape[dim])
+    return check + loop(statement, shape, {"other": other, "index": index, "table": start}, independent=reads)
 
 
 def _along(index: Tensor, dim: int, ndim: int) -> Tensor:
-    return index.view([-1 if axis == dim % ndim else 1 for axis in range(ndim)])
+    return index.view([-1 if axis in (dim, dim + ndim) else 1 for axis in range(ndim)])
 
 
 def _gather(out: Tensor, table: Tensor, dim: int, index: Tensor, *_: object) -> Loops:
@@ -196,6 +196,25 @@ def _gather(out: Tensor, table: Tensor, dim: int, index: Tensor, *_: object) -> 
 
 def _index_select(out: Tensor, table: Tensor, dim: int, index: Tensor) -> Loops:
     return _gather(out, table, dim, _along(index, dim, table.ndim))
+
+
+def _index(out: Tensor, table: Tensor, indices: list[Tensor | None]) -> Loops:
+    """`table[i, j, ...]`, with tensors for the first axes. A negative index counts from the end."""
+    rest = table.ndim - len(indices)
+    checks, terms, operands = [], [], dict[str, Tensor | float](out=out)
+    for axis, index in enumerate(indices):
+        if index is None:
+            return None
+        name, size = f"index{axis}", table.shape[axis]
+        checks += _require("-limit <= x && x < limit", index, size)
+        terms.append(f"({name} < 0 ? {name} + {size} : {name}) * {table.stride(axis)}")
+        operands[name] = index.view(index.shape + (1,) * rest)
+    operands["table"] = table[(0,) * len(indices)]
+    return checks + loop(f"out = (&table)[{' + '.join(terms)}]", out.shape, operands)
+
+
+def _take(out: Tensor, table: Tensor, index: Tensor) -> Loops:
+    return _index(out, table.view(-1), [index]) if table.is_contiguous() else None
 
 
 def _scatter(sign: str, out: Tensor, start: Tensor, dim: int, index: Tensor, source: Tensor | float) -> Loops:
@@ -264,29 +283,28 @@ def _adam(decoupled: bool, _: None, *arguments: Any) -> Loops:
 
 
 # These take the arguments in the order of torch's schema.
-_KERNELS: dict[str, Callable[..., Loops]] = {
-    name: kernel
-    for names, kernel in {
-        "remainder.Scalar remainder.Tensor": _remainder,
-        "cat.default": _cat,
-        "stack.default": _stack,
-        "constant_pad_nd.default": _pad,
-        "sum.default": lambda out, x, _: _sum(out, x),
-        "sum.dim_IntList": _sum,
-        "linalg_vector_norm.default": _norm,
-        "amax.default max.default": partial(_extreme, "maximum"),
-        "amin.default min.default": partial(_extreme, "minimum"),
-        "argmax.default": partial(_place_of_extreme, True),
-        "argmin.default": partial(_place_of_extreme, False),
-        "gather.default": _gather,
-        "index_select.default": _index_select,
-        "scatter.src scatter_.src scatter.value scatter_.value": partial(_scatter, "="),
-        "scatter_add.default scatter_add_.default": partial(_scatter, "+="),
-        "index_add.default index_add_.default": _index_add,
-        "mm.default bmm.default": _plain_product,
-        "addmm.default baddbmm.default": _product,
-        "_fused_adam_.default _fused_adam_.tensor_lr": partial(_adam, False),
-        "_fused_adamw_.default _fused_adamw_.tensor_lr": partial(_adam, True),
-    }.items()
-    for name in names.split()
+_SHARED_KERNELS: dict[str, Callable[..., Loops]] = {
+    "remainder.Scalar remainder.Tensor remainder.Scalar_Tensor": _remainder,
+    "cat.default": _cat,
+    "stack.default": _stack,
+    "constant_pad_nd.default": _pad,
+    "sum.default": lambda out, x, _: _sum(out, x),
+    "sum.dim_IntList": _sum,
+    "linalg_vector_norm.default": _norm,
+    "amax.default max.default": partial(_extreme, "maximum"),
+    "amin.default min.default": partial(_extreme, "minimum"),
+    "argmax.default": partial(_place_of_extreme, True),
+    "argmin.default": partial(_place_of_extreme, False),
+    "gather.default": _gather,
+    "index_select.default": _index_select,
+    "index.Tensor": _index,
+    "take.default": _take,
+    "scatter.src scatter_.src scatter.value scatter_.value": partial(_scatter, "="),
+    "scatter_add.default scatter_add_.default": partial(_scatter, "+="),
+    "index_add.default index_add_.default": _index_add,
+    "mm.default bmm.default": _plain_product,
+    "addmm.default baddbmm.default": _product,
+    "_fused_adam_.default _fused_adam_.tensor_lr": partial(_adam, False),
+    "_fused_adamw_.default _fused_adamw_.tensor_lr": partial(_adam, True),
 }
+_KERNELS = {name: kernel for names, kernel in _SHARED_KERNELS.items() for name in names.split()}

@@ -84,7 +84,7 @@ def _by_name(operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> d
 
 
 class Recording(TorchDispatchMode):
-    """While it is entered, operations run as usual and are noted in `steps`. `obstacle` says why they cannot be replayed.
+    """Within it, operations run as usual and are noted in `steps`. An `obstacle` says why they cannot be replayed.
 
     Torch's own tracers and compiler also record with a dispatch mode, but take seconds to import.
     """
@@ -113,7 +113,7 @@ class Recording(TorchDispatchMode):
             return operation(*args, **kwargs)
         name, arguments = str(operation).removeprefix("aten."), _by_name(operation, args, kwargs)
 
-        if name in REWRITES and inputs[0].is_floating_point() and inputs[0].numel():
+        if name in REWRITES and all(each.is_floating_point() and each.numel() for each in inputs[:1]):
             with self:
                 if (result := REWRITES[name](*arguments.values())) is not NotImplemented:
                     return result
@@ -146,7 +146,8 @@ class Recording(TorchDispatchMode):
             self.steps += [Kernel(each.body, [*map(self._place, each.tensors)]) for each in loops]
         else:
             places = [*map(self._place, inputs), *filter(None, new)]
-            self.steps.append(TorchCall(operation, *mapped(self._place, Tensor, [args, kwargs]), new, places))
+            args, kwargs = mapped(self._place, Tensor, [args, kwargs])
+            self.steps.append(TorchCall(operation, args, kwargs, new, places))
 
     def _new_place(self, tensor: Tensor) -> Place | None:
         if (storage := tensor.untyped_storage()) in self._buffers:

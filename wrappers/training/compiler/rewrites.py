@@ -1,4 +1,4 @@
-"""Torch's operations in terms of simpler ones, which have loops. Each takes the arguments in the order of its schema."""
+"""Torch's operations in terms of simpler ones, which have loops. Each takes its arguments in the schema's order."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,22 +11,24 @@ from torch import Tensor
 _MEAN, _SUM = 1, 2  # a loss's `reduction`
 
 
-def _count(x: Tensor, dims: Sequence[int] | None) -> int:
+def _count(x: Tensor, dims: list[int] | None) -> int:
     return math.prod(x.shape[dim] for dim in dims) if dims and x.ndim else x.numel()
 
 
-def _mean(x: Tensor, dims: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
+def _mean(x: Tensor, dims: list[int] | None, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
     return x.sum(dims, keepdim, dtype=dtype).div_(_count(x, dims))
 
 
-def _std_mean(x: Tensor, dims: Sequence[int] | None, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+def _std_mean(x: Tensor, dims: list[int] | None, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     freedom = max(_count(x, dims) - (1 if correction is None else correction), 0)
     squares = (x - x.mean(dims, True)).square().sum(dims, keepdim)
     return squares.div_(freedom).sqrt_(), x.mean(dims, keepdim)
 
 
 def _power(x: Tensor, exponent: float) -> Any:
-    return {1: x.clone, 2: lambda: x * x}.get(exponent, lambda: NotImplemented)()  # type: ignore[call-overload]
+    if exponent not in (1, 2, 3):
+        return NotImplemented
+    return x.clone() if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
 def _log_softmax(x: Tensor, dim: int, _: bool) -> Tensor:
@@ -48,7 +50,7 @@ def _softmax_backward(gradient: Tensor, output: Tensor, dim: int, _: torch.dtype
     return weighted.addcmul_(output, weighted.sum(dim, True), value=-1)
 
 
-def _logsumexp(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+def _logsumexp(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
     top = x.amax(dims, True)
     top.masked_fill_(top.isinf(), 0)
     result = (x - top).exp_().sum(dims, keepdim).log_()
@@ -107,6 +109,25 @@ def _within_zeros(view: Callable[..., Tensor], gradient: Tensor, shape: Sequence
     return out
 
 
+def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
+    shape = (1,) * (len(counts) - x.ndim) + x.shape
+    out = x.new_empty([count * size for count, size in zip(counts, shape, strict=True)])
+    tiles = out.view([each for pair in zip(counts, shape, strict=True) for each in pair])
+    tiles.copy_(x.view([each for size in shape for each in (1, size)]))
+    return out
+
+
+def _embedding(table: Tensor, rows: Tensor, *_: object) -> Tensor:
+    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
+
+
+def _embedding_backward(gradient: Tensor, rows: Tensor, count: int, padding: int, by_frequency: bool) -> Any:
+    if padding >= 0 or by_frequency:
+        return NotImplemented
+    width = gradient.shape[-1]
+    return gradient.new_zeros(count, width).index_add_(0, rows.flatten(), gradient.reshape(-1, width))
+
+
 def _each(method: Callable[..., Tensor], *arguments: Any) -> None:
     """An in-place `_foreach_` operation, one tensor at a time."""
     count = len(arguments[0])
@@ -120,7 +141,12 @@ def _drawn(draw: Callable[[Tensor], Tensor], x: Tensor, *options: Any) -> Any:
     return draw(torch.empty_like(x, dtype=dtype, memory_format=memory_format))
 
 
-# They are used only where the first tensor is of floats. One that returns NotImplemented has done nothing.
+def _randint(high: int, shape: Sequence[int], dtype: torch.dtype | int, *_: object) -> Any:
+    return torch.empty(shape, dtype=dtype if isinstance(dtype, torch.dtype) else torch.int64).random_(0, high)
+
+
+# They are used only where the first tensor, if there is one, holds floats.
+# One that returns NotImplemented has done nothing.
 REWRITES: dict[str, Callable[..., Any]] = {
     "mean.default": lambda x, dtype: _mean(x, None, False, dtype),
     "mean.dim": _mean,
@@ -142,8 +168,12 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "huber_loss_backward.default": _huber_backward,
     "slice_backward.default": partial(_within_zeros, torch.ops.aten.slice.Tensor),
     "select_backward.default": partial(_within_zeros, torch.select),
+    "repeat.default": _repeat,
+    "embedding.default": _embedding,
+    "embedding_dense_backward.default": _embedding_backward,
     "rand_like.default": partial(_drawn, Tensor.uniform_),
     "randn_like.default": partial(_drawn, Tensor.normal_),
+    "randint.default": _randint,
     "_foreach_add_.Scalar": partial(_each, Tensor.add_),
     "_foreach_add_.List": partial(_each, lambda x, other, alpha: x.add_(other, alpha=alpha)),
     "_foreach_add_.Tensor": partial(_each, lambda x, other, alpha: x.add_(other, alpha=alpha)),
