@@ -115,7 +115,7 @@ class RunArgs:
     num_threads: Annotated[int, Range(1, 1024)] = 1
     """torch's CPU threads; small networks are fastest on one"""
     compile: bool = False
-    """on a CPU, compile the updates and the policy; it needs a C++ compiler, and pays in runs of minutes"""
+    """on a CPU, compile the updates and the policy; it needs a C++ compiler, and a few seconds the first time"""
 
     run_dir: str | None = None
     """a new or empty folder for this run; by default a new one under runs/"""
