@@ -135,7 +135,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
-WARM_START = {"fade_penalties": False, "target_entropy": 0.3}  # for --init-from and --teacher
+WARM_START = {"fade_penalties": False}  # for --init-from and --teacher
 TAUGHT = {"learning_rate": 2e-3, "update_epochs": 10, "parameter_ent_coef": 0.01, "target_entropy": 0.0}  # --teacher
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},

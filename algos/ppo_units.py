@@ -109,6 +109,11 @@ class Args(RunArgs):
     ent_coef: NonNegative = 0.04
     """weight of the choices' entropy at the start; it falls linearly to 0"""
 
+    def derived(self) -> dict[str, Any]:
+        """A run with a teacher is often short, and then needs small rollouts to get many of them."""
+        rollout_size = min(max(self.total_timesteps // 150, 512), 2048)
+        return {"num_steps": max(rollout_size // self.num_envs, 4), "ent_coef": 0.01} if self.teacher else {}
+
 
 def passes(args: Args, units: Units) -> tuple[int, int]:
     """The epochs for each rollout, and the minibatches in each epoch."""
