@@ -88,7 +88,7 @@ def test_a_new_run_takes_the_networks_skips_warm_up_and_outlives_the_old_one(nam
         patch.setattr(Run, "start", recorded_start)
         if hasattr(getattr(module, "Agent", None), "act_at_random"):
             patch.delattr(module.Agent, "act_at_random")
-        new = go_on(name, seed=2, **known(name, start_e=0.0, end_e=0.0))
+        new = go_on(name, seed=2, **known(name, start_e=0.0, end_e=0.0, random_action_share=0.0))
     assert "agent" in at_start
     assert all(at_start.values()), at_start
     assert not identical(saved("new")["parts"]["agent"], saved("old")["parts"]["agent"])
@@ -110,7 +110,7 @@ def test_a_run_of_an_earlier_release_can_be_started_from(stored):
     assert go_on(name, shutil.copytree(stored, "old"), eval_episodes=1, eval_frequency=0)["updates"] > 0
 
 
-@pytest.mark.parametrize("name", [name for name in having("anneal_lr") if name != "mpc"])  # a planner has no policy
+@pytest.mark.parametrize("name", having("anneal_lr"))
 def test_the_learning_rate_is_eased_in(name):
     train_tiny(name, "old", **witness(name))
     settings = known(name, anneal_lr=False, learning_starts=0, num_steps=1, num_minibatches=1, episodes_per_update=1)

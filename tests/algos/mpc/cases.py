@@ -31,7 +31,7 @@ REFUSALS = [
 ]
 
 SHORT = {"total_timesteps": 1200, "num_envs": 40, "learning_starts": 400, "batch_size": 64, "hidden_size": 32}
-SHORT |= {"ensemble_size": 1, "horizon": 2, "num_plans": 48}
+SHORT |= {"ensemble_size": 1, "horizon": 2, "num_plans": 48, "train_frequency": 2, "cem_iterations": 3}
 LESSONS = {
     "thousands": [
         {"env_kwargs": {"layout": "flat", "observation": "tiny"}},

@@ -5,23 +5,36 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
-from algos.mpc import Agent, Args, Learner, Prediction
+from algos.mpc import FORMERLY, Agent, Args, Learner, Prediction
 from tests.algos.support import HYBRID
 from wrappers.actions import ActionLayout
 from wrappers.training import Step, Task
 
 
 def make_agent(actions=HYBRID, readings=2, masked=False, function=None, **settings):
+    """Without a value or a memory, unless they are asked for."""
     torch.manual_seed(0)
     task = Task(Box(-np.inf, np.inf, (readings,)), ActionLayout(actions), masked)
-    return Agent(task, Args(env_id="any", **settings), function)
+    return Agent(task, Args(env_id="any", **FORMERLY | {"cem_iterations": 3} | settings), function)
+
+
+def whole_menu(agent, copies=1):
+    return torch.arange(agent.num_choices).expand(copies, -1)
+
+
+def as_inputs(agent, choice, parameters):
+    """Actions as a plain network would take them: a one-hot choice, then every slot."""
+    layout = agent.task.actions
+    slots = torch.tensor(layout.slots)[choice]
+    by_slot = torch.zeros(*choice.shape, 1 + layout.num_slots).scatter_add(-1, 1 + slots, parameters)[..., 1:]
+    return torch.cat([torch.eye(layout.num_choices)[choice], by_slot], dim=-1)
 
 
 def with_model(agent, **outputs):
     """Replace the network by functions of (observation, action). By default nothing changes, pays or ends."""
 
-    def forward(observation, action):
-        zero = torch.zeros_like(observation[..., :1])
+    def forward(observation, choice, parameters):
+        action, zero = as_inputs(agent, choice, parameters), torch.zeros_like(observation[..., :1])
         fields = dict.fromkeys(Prediction._fields, zero) | {"termination": zero - 100}
         fields |= {name: function(observation, action) + zero for name, function in outputs.items()}
         return Prediction(**fields | {"change": fields["change"] + 0 * observation})

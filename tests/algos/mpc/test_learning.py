@@ -28,8 +28,8 @@ def test_every_member_recovers_the_mean_and_spread_of_a_linear_system(settings, 
     agent.load_state_dict(parts["agent"])
 
     state, parameters = torch.rand(200, 2) * 4 - 2, torch.rand(200, 1) * 2 - 1
-    action = agent.encode(torch.zeros(200, dtype=torch.int64), parameters)
-    prediction = agent.model(state.expand(2, -1, -1), action.expand(2, -1, -1))
+    choice = torch.zeros(2, 200, dtype=torch.int64)
+    prediction = agent.model(state.expand(2, -1, -1), choice, parameters.expand(2, -1, -1))
     mean, shifted = (agent.model.next_observation(state, prediction, torch.tensor(z)).numpy() for z in (0.0, 1.0))
     truth = state.numpy() @ Linear.A.T + 2 * parameters.numpy() * Linear.B
     assert np.all(np.abs(mean - truth).mean(axis=1) < Linear.STD / 4)
@@ -37,8 +37,8 @@ def test_every_member_recovers_the_mean_and_spread_of_a_linear_system(settings, 
     assert np.all(np.abs(shifted - mean - spread).mean(axis=1) <= 0.1 * spread)
 
 
-@pytest.mark.parametrize(("horizon", "expected"), [(1, 2), (5, 4)])
-def test_it_learns_what_ends_an_episode_and_that_a_time_limit_does_not(horizon, expected, tmp_path):
+@pytest.mark.parametrize(("horizon", "value", "expected"), [(1, False, 2), (5, False, 4), (1, True, 4)])
+def test_it_learns_what_ends_an_episode_and_that_a_time_limit_does_not(horizon, value, expected, tmp_path):
     # In training, every step that goes on meets the limit. Were that an end, quitting would pay most at any horizon.
-    settings = {"total_timesteps": 600, "max_episode_steps": 1, "horizon": horizon}
+    settings = {"total_timesteps": 800, "max_episode_steps": 1, "horizon": horizon, "terminal_value": value}
     assert learned_return("mpc", tmp_path, "Bait-v0", episodes=2, **settings) == expected

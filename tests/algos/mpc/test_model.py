@@ -8,10 +8,11 @@ import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 from torch.testing import assert_close
 
-from algos.mpc import TargetScaler, gaussian_loss, probability_loss, squared_loss, standard_deviation
-from tests.algos.mpc.support import make_agent, make_learner
-from tests.algos.support import CONTINUOUS, HYBRID
+from algos.mpc import TargetScaler, gaussian_loss, probability_loss, squared_loss, standard_deviation, value_target
+from tests.algos.mpc.support import as_inputs, make_agent, make_learner, whole_menu
+from tests.algos.support import CONTINUOUS, HYBRID, transition
 from tests.tasks import LAYOUTS
+from wrappers.training import Step
 
 # Two members, one row and two features. The errors are (1, 3) and (0, 2).
 MEAN, TARGET = torch.tensor([[[1.0, 3.0]], [[0.0, 2.0]]]), torch.zeros(2, 1, 2)
@@ -70,11 +71,13 @@ def test_weights_start_as_a_truncated_normal():
 
 
 def test_the_stacked_ensemble_is_one_swish_network_a_member():
-    model = make_agent(ensemble_size=3, hidden_layers=3, probabilistic=True).model
+    agent = make_agent(ensemble_size=3, hidden_layers=3, probabilistic=True)
+    model = agent.model
     for bias in model.biases:
         torch.nn.init.normal_(bias)
-    observation, action = torch.randn(3, 5, 2), torch.randn(3, 5, 6)
-    outputs = torch.cat(model(observation, action), dim=2)
+    observation, choice = torch.randn(3, 5, 2), torch.randint(3, (3, 5))
+    parameters = torch.randn(3, 5, 2) * model.uses[choice]
+    outputs, action = torch.cat(model(observation, choice, parameters), dim=2), as_inputs(agent, choice, parameters)
     for member in range(3):
         x = torch.cat([observation[member], action[member]], dim=1)
         for layer, (weight, bias) in enumerate(zip(model.weights, model.biases, strict=True)):
@@ -82,9 +85,9 @@ def test_the_stacked_ensemble_is_one_swish_network_a_member():
         assert_close(outputs[member], x)
 
 
-def test_the_model_sees_a_one_hot_choice_and_only_its_own_parameters():
-    actions = make_agent().encode(torch.tensor([0, 1, 2]), torch.tensor([[0.5, -0.5]] * 3))
-    assert actions.tolist() == [[1, 0, 0, 0.5, -0.5, 0], [0, 1, 0, 0, 0, 0.5], [0, 0, 1, 0, 0, 0]]
+def test_a_step_holds_a_place_on_the_menu_and_only_its_own_parameters():
+    actions = make_agent().encode(torch.tensor([[0, 1, 2]]), torch.tensor([[[0.5, -0.5]] * 3]), torch.arange(3)[None])
+    assert actions[0].tolist() == [[1, 0, 0, 0.5, -0.5, 0], [0, 1, 0, 0, 0, 0.5], [0, 0, 1, 0, 0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_what_a_plan_executes_is_what_the_model_learns_from(space):
     agent.simulate = lambda *inputs: seen.append(simulate(*inputs)) or seen[-1]
     agent.act(torch.randn(3, 2))
     actions = torch.cat([taken.flatten(0, 2) for _, taken in seen])
-    assert torch.equal(agent.encode(*agent.decode(actions)), actions)
+    assert torch.equal(as_inputs(agent, *agent.decode(actions[None], whole_menu(agent)))[0], actions)
     assert actions.abs().max() <= 1
 
 
@@ -127,3 +130,25 @@ def test_scaling_can_be_left_off():
     for name in "scale", "scale_change", "scale_reward":
         assert np.all(getattr(scaled.agent.model, name).spread.numpy() < 0.5)
         assert np.all(getattr(plain.agent.model, name).spread.numpy() == 1)
+
+
+def test_a_value_target_stops_at_a_termination():
+    reward, terminated, next_value = torch.tensor([[1.0, 1.0], [0.0, 1.0], [8.0, 8.0]])
+    assert value_target(reward, terminated, 0.5, next_value).tolist() == [5, 1]
+
+
+@pytest.mark.parametrize(("by_duration", "target"), [(False, 1 + 3 / 2), (True, 1 + 3 / 4)])
+def test_the_value_loss_discounts_by_duration_if_asked(by_duration, target):
+    learner = make_learner(gamma=0.5, discount_by_duration=by_duration, observation_scaling="none")
+    batch = transition(reward=1, next_observation=(3, 0), duration=2.0)._replace(observation=torch.tensor([[4.0, 0]]))
+    assert learner.value_loss(lambda observation: observation[:, :1], batch) == 0.5 * (4 - target) ** 2
+
+
+def test_the_value_learns_from_recent_steps_and_the_model_from_all(monkeypatch):
+    monkeypatch.setattr("algos.mpc.RECENT", 64)
+    learner, batches = make_learner(terminal_value=True, buffer_size=128), []
+    learner.observe(Step(*(field.numpy() for field in learner.replay.sample(64)[:5]), *np.ones((3, 64), bool)))
+    learner.value_loss = lambda critic, batch: batches.append(batch) or torch.zeros(())
+    learner.update()
+    assert batches[0].terminated.all()
+    assert not learner.replay.sample(64).terminated.all()

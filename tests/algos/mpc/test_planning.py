@@ -4,12 +4,13 @@ import math
 
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from torch.testing import assert_close
 
-from algos.mpc import hold, plan_return, refit
-from tests.algos.mpc.support import make_agent, with_model
+from algos.mpc import MENU_SIZE, REMEMBERED, hold, plan_return, refit
+from tests.algos.mpc.support import make_agent, whole_menu, with_model
 from tests.algos.support import CONTINUOUS
+from wrappers.training import Step
 
 LINE = Box(-1, 1, (1,))
 
@@ -20,8 +21,8 @@ def pushes(*plans):
     return torch.cat([torch.ones_like(parameters), parameters], dim=3)
 
 
-def returns_of(agent, *plans, start=0.0):
-    return agent.simulate(torch.tensor([[start]]), pushes(*plans))[0][0].tolist()
+def returns_of(agent, *plans, start=0.0, curiosity=None):
+    return agent.simulate(torch.tensor([[start]]), pushes(*plans), whole_menu(agent), curiosity)[0][0].tolist()
 
 
 def push(observation, action):
@@ -121,7 +122,7 @@ def test_choices_are_refitted_until_one_sequence_in_65536_is_found():
         return returns, actions
 
     agent.simulate = recorded
-    assert agent.search(torch.zeros(10, 1)).argmax(dim=1).tolist() == [2] * 10
+    assert agent.search(torch.zeros(10, 1))[0].tolist() == [2] * 10
     assert best[0].mean() < 6.5
     assert best[-1].mean() > 7.75
     assert torch.stack(best).diff(dim=0).min() >= 0  # the best plan is never lost
@@ -150,3 +151,55 @@ def test_later_choices_obey_the_predicted_mask():
     opens, pays = torch.tensor([0, 0, 0, 0.9]), torch.tensor([[1.0], [0], [10]])
     with_model(agent, change=lambda s, a: a[..., 1:2] * opens + 0.05, reward=lambda s, a: a @ pays)
     assert agent.act(torch.tensor([[0.0, 1, 1, 0]] * 5))[0].tolist() == [1] * 5
+
+
+def test_a_plan_that_goes_on_ends_with_the_value_of_its_last_observation():
+    agent = make_agent(LINE, 1, gamma=0.5, terminal_value=True)
+    with_model(agent, change=push, reward=lambda s, a: 1, last_reward=lambda s, a: 1, termination=lambda s, a: 0)
+    agent.critic.forward = lambda observation: 8 * observation
+    agent.scale_value.factor.fill_(0.5)  # so that a value of 8 is a return of 16
+    assert returns_of(agent, [1.0, 1.0], [1.0, -1.0]) == [1 + 1 / 4 + 2 * 16 / 16, 1 + 1 / 4]
+
+
+def test_curiosity_pays_for_disagreement_in_deviations_of_the_reward():
+    gains = torch.tensor([1.0, 3.0]).view(2, 1, 1)
+    agent = with_model(make_agent(LINE, 1), change=lambda s, a: gains * push(s, a))
+    agent.model.scale_reward.spread.fill_(10)
+    assert returns_of(agent, [0.0], [0.5], [-1.0], curiosity=torch.tensor(2.0)) == [0, 10, 20]
+    assert returns_of(agent, [0.0], [0.5], [-1.0]) == [0, 0, 0]
+
+
+def remember(agent, observation, choice, parameters):
+    agent.memory.add(Step(observation, choice, parameters, *[None] * 5))
+
+
+def test_the_memory_gives_the_nearest_of_the_newest_actions():
+    agent, numbers = make_agent(Discrete(5), 1, recall=True), torch.arange(REMEMBERED + 2)
+    remember(agent, numbers[:, None].float(), numbers, torch.zeros(len(numbers), 0))
+    choice, _ = agent.memory.recall(torch.tensor([[0.0], [7.25]]), agent.model.scale, 2)
+    assert choice.tolist() == [[2, 3], [7, 8]]
+
+
+@pytest.mark.parametrize("choices", [3, 200])
+def test_a_recalled_action_is_found_however_narrow_its_prize(choices):
+    agent = make_agent(Tuple((Discrete(choices), Tuple([LINE] * choices))), 1, recall=True, horizon=1)
+    observation, choice, parameters = torch.tensor([[1.0], [2]]), torch.tensor([1, 2]), torch.tensor([[0.25], [-0.5]])
+
+    def reward(s, a):  # at observation k, choice k pays for one value of its parameter
+        return 1.0 * (a.gather(2, choices + s.long()) == 1 - 0.75 * s)
+
+    remember(with_model(agent, reward=reward), observation, choice, parameters)
+    assert_close(agent.act(observation), (choice, parameters))
+
+
+def test_a_menu_holds_recalled_and_random_choices_and_all_allowed_ones_before_any_other():
+    agent, masks = make_agent(Discrete(40), 1, masked=True, recall=True, horizon=1), torch.ones(2, 40)
+    masks[1, :37] = 0
+    observation = torch.cat([torch.zeros(2, 1), masks], dim=1)
+    menus = [agent.shortlist(observation, torch.tensor([[5, 6, 6]] * 2)).tolist() for _ in range(30)]
+    assert {len(set(free)) for free, _ in menus} == {MENU_SIZE}
+    assert set.intersection(*(set(free) for free, _ in menus)) == {5, 6}
+    assert set().union(*(free for free, _ in menus)) == set(range(40))
+    assert set.intersection(*(set(masked) for _, masked in menus)) == {5, 6, 37, 38, 39}
+    with_model(agent, reward=lambda s, a: -a.argmax(dim=2, keepdim=True))
+    assert agent.act(observation)[0][1] == 37

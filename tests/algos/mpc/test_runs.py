@@ -13,7 +13,7 @@ from algos.mpc import Args, check_settings, load_policy, train
 from benchmark.known_rewards import pendulum
 from tests.algos.mpc import support
 from tests.algos.mpc.support import Linear
-from tests.algos.support import trainer
+from tests.algos.support import record_calls, trainer
 from wrappers import UsageError
 from wrappers.actions import ActionLayout
 from wrappers.training import Task, read_metrics
@@ -44,7 +44,7 @@ def test_a_round_can_be_passes_over_the_replay(settings, updates, tmp_path):
 def test_actions_are_uniform_until_the_first_update_and_then_in_a_share(share, low, high, tmp_path, monkeypatch):
     sent, step = [], Linear.step
     monkeypatch.setattr(Linear, "step", lambda self, action: sent.append(action[0]) or step(self, action))
-    monkeypatch.setattr(mpc.Agent, "act", lambda self, s: (torch.zeros(len(s), dtype=int), torch.ones(len(s), 1)))
+    monkeypatch.setattr(mpc.Agent, "act", lambda self, s, *_: (torch.zeros(len(s), dtype=int), torch.ones(len(s), 1)))
     run_briefly(
         tmp_path, total_timesteps=440, num_envs=20, learning_starts=20, train_frequency=40, random_action_share=share
     )
@@ -61,7 +61,7 @@ def test_a_dict_of_one_box_is_the_same_as_the_box(tmp_path):
 
 @pytest.mark.learning
 def test_a_known_reward_steers_and_its_error_is_logged(tmp_path):
-    settings = {"total_timesteps": 160, "train_frequency": 2, "eval_episodes": 8}
+    settings = {"total_timesteps": 160, "train_frequency": 2, "eval_episodes": 8, "num_plans": 32}
     true, opposite = (
         run_briefly(tmp_path / name, reward_function=f"{support.__name__}:{name}_reward", **settings)
         for name in ("linear", "opposite")
@@ -99,3 +99,40 @@ def test_loading_a_run_never_imports_its_reward_function(tmp_path, monkeypatch):
 def test_too_many_choices_are_refused_naming_a_script(space):
     with pytest.raises(UsageError, match=r"up to 1,024. Use algos/ppo.py"):
         check_settings(Args(), Task(Box(0, 1), ActionLayout(space)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, (True, 1)),
+        ({"terminal_value": False}, (False, 15)),
+        ({"reward_function": "my:pay"}, (False, 15)),
+        ({"reward_function": "my:pay", "terminal_value": True, "horizon": 3}, (True, 3)),
+    ],
+)
+def test_plans_are_long_where_no_value_ends_them(settings, expected):
+    args = Args(**settings)
+    assert (args.terminal_value, args.horizon) == expected
+
+
+def test_a_new_goal_is_planned_for_without_the_old_goals_value(tmp_path, monkeypatch):
+    run_briefly(tmp_path)
+    searches = record_calls(monkeypatch, mpc.Agent, "search")
+    for function in None, support.opposite_reward:
+        load_policy(tmp_path, function)(np.zeros(2))
+    assert [(agent.critic is None, agent.args.horizon) for agent, _, _ in searches] == [(False, 2), (True, 15)]
+
+
+def test_curiosity_fades_in_training_and_has_no_part_in_a_score(tmp_path, monkeypatch):
+    acts = record_calls(monkeypatch, mpc.Agent, "act")
+    run_briefly(tmp_path, total_timesteps=40, learning_starts=0, train_frequency=4, curiosity=3.0)
+    given = [inputs[1].item() for _, inputs, _ in acts if len(inputs) == 2]
+    assert given == pytest.approx([3, 3, 2, 1, 0, 0, 0, 0, 0])
+    assert len(acts[-1][1]) == 1
+
+
+def test_observations_too_large_to_remember_are_refused():
+    task = Task(Box(0, 1, (2**16 + 1,)), ActionLayout(Box(0, 1)))
+    check_settings(Args(recall=False), task)
+    with pytest.raises(UsageError, match=r"65,537 numbers .* Pass --no-recall"):
+        check_settings(Args(), task)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # With other values of these, the saved weights would load and mean something else.
 FIXED = (
     *("activation", "layer_norm", "squash_mean", "linear_actor", "code_by_state", "temperature"),
-    *("observation_scaling", "scale_rewards", "scale_by_return", "value_max"),
+    *("observation_scaling", "scale_rewards", "scale_by_return", "scale_targets", "std_transform", "value_max"),
 )
 _ENVIRONMENT = "env_id", "env_kwargs", "env_wrappers", "ownership", "parameter_bounds", "max_episode_steps"
 _OWN = {  # to each run
