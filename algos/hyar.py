@@ -127,7 +127,13 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 SEARCH_POINTS = 256
 MANY_CHOICES = 4096
-WARM_START = {"fade_penalties": False}  # for --init-from
+WARM_START = {  # for --init-from
+    "fade_penalties": False,
+    "learning_rate": 1e-3,
+    "learning_starts": 4000,
+    "exploration_noise_start": 0.2,
+    "random_action_share": 0.1,
+}
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -850,7 +856,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         left = 1 - progress if args.anneal_exploration else 1
         noise, random_share = left * exploration_noise(args, episodes_before, progress), left * args.random_action_share
         learner.scale_reward.soften(args.fade_penalties * np.interp(progress, [0.3, 0.6], [1, 0]))
-        rate = (min(2 * (1 - progress), 1) if args.anneal_lr else 1) * run.ease_in()
+        rate = (min(2 * (1 - progress), 1) if args.anneal_lr else 1) * run.ease_in(args.learning_starts)
         set_learning_rate(learner.actor_optimiser, rate * args.learning_rate)
         set_learning_rate(learner.critic_optimiser, rate * args.learning_rate)
         set_learning_rate(learner.vae_optimiser, rate * args.vae_learning_rate)

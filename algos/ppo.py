@@ -135,8 +135,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
-WARM_START = {"fade_penalties": False}  # for --init-from and --teacher
-TAUGHT = {"learning_rate": 2e-3, "update_epochs": 10, "parameter_ent_coef": 0.01, "target_entropy": 0.0}  # --teacher
+WARM_START = {"fade_penalties": False, "learning_rate": 2e-3}  # for --init-from and --teacher
+TAUGHT = {"update_epochs": 10, "parameter_ent_coef": 0.01, "target_entropy": 0.0}  # and for --teacher alone
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -796,7 +796,7 @@ def loosen_choices(agent: Agent, observation: Tensor) -> None:
     features, allowed = agent.torso.actor(agent.state(observation)), agent.task.allowed(observation)
     while agent.choice_head and agent.choice_head.randomness(features, allowed) < 0.2:
         for weights in agent.choice_head.parameters():
-            weights *= 0.8
+            weights.mul_(0.8)
 
 
 def imitation_loss(agent: Agent, taught: Samples, vf_coef: float) -> Tensor:

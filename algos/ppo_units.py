@@ -466,7 +466,7 @@ def copy_teacher(run: Run, teacher: Teacher, learner: Learner, args: Args) -> No
     There are five rounds. The teacher takes every step of the first, and half as many in each one after it.
     """
     round_size = run.notes.setdefault("teacher_steps", 5 * min(args.total_timesteps // 50 + 1, 4000)) // 5
-    agent, steps, taught, fence = learner.agent, [], [], RewardFence()
+    agent, steps, taught, fence = learner.agent, [], list[tuple[Tensor, ...]](), RewardFence()
     while run.global_step < 5 * round_size and run.running():
         state = agent.state(torch.as_tensor(run.envs.observation, device=run.device), observe=True)
         action, (own_action, _) = teacher.act(run.envs.observation, apart=True), agent.explore(*state)

@@ -53,7 +53,7 @@ class Job(TrainingJob):
         return {
             name: value
             for name, value in config.items()
-            if name not in ("seed", "run_dir", "resume", "cuda", "dataset")
+            if name not in ("seed", "run_dir", "resume", "cuda", "dataset", "init_from")
         }
 
 
