@@ -121,7 +121,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 # fmt: on
 USUAL_ETA = {"neutral": 0.0, "cvar": 0.25, "wang": -0.75, "cpw": 0.71, "pow": -2.0}
 Quantiles = Annotated[int, Range(1, 1024)]
-WARM_START = {"fade_penalties": False, "start_e": 0.2}  # for --init-from
+WARM_START = {"fade_penalties": False, "learning_rate": 7e-4, "start_e": 0.2}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],

@@ -81,6 +81,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 MIN_ALPHA, MAX_ALPHA = 1e-8, 1e8  # where no action matters, the temperature would otherwise fall until it is 0
 Depth = Annotated[int, Range(0, 16)]
+WARM_START = {"learning_rate": 1e-3}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -95,6 +96,7 @@ class Args(RunArgs):
     algorithm = "mdq"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    warm_start = WARM_START
     can_sample_actions = True
 
     env_id: str = "Pendulum-v1"

@@ -111,7 +111,7 @@ STARTING_POLICIES: dict[str, dict[tuple[int, int], tuple[float, dict[int, float]
         (2, 0): (-6.01 / 7.01, {}),
     },
 }
-WARM_START = {"fade_penalties": False}  # for --init-from
+WARM_START = {"fade_penalties": False, "learning_rate": 1e-3}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],

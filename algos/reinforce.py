@@ -69,6 +69,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # fmt: on
+WARM_START = {"learning_rate": 1e-3}  # for --init-from
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 3e-4, "high": 2e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -83,6 +84,7 @@ class Args(RunArgs):
     algorithm = "reinforce"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    warm_start = WARM_START
     takes_many_choices = True
     can_sample_actions = True
 
