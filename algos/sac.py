@@ -92,8 +92,8 @@ class Args(RunArgs):
     learning_rate: Positive = 3e-3
     """Adam's rate for the actor and the critic; it falls to 0 over the second half of the run"""
     gamma: Share | None = None
-    """discount for each env step; None for 1 − 5 / the longest episode so far, within 0.95 to 0.99"""
-    tau: PositiveShare = 0.03
+    """discount for each env step; None for 1 − 5 / the most steps of an episode, within 0.95 to 0.99"""
+    tau: PositiveShare = 0.1
     """how far the target critic moves with each update"""
     batch_size: BatchSize = 128
     """transitions in each update"""
@@ -288,7 +288,7 @@ class Learner(nn.Module):
         return parts | {"learner": self}
 
     def follow_schedules(self, progress: float, rate: float) -> None:
-        args, longest = self.args, max(self.scale_reward.longest_episode, 1)
+        args, longest = self.args, max(self.agent.task.time_limit, self.scale_reward.longest_episode, 1)
         self.gamma.fill_(min(max(1 - 5 / longest, 0.95), 0.99) if args.gamma is None else args.gamma)
         self.scale_reward.soften((args.fade_penalties and not args.dataset) * np.interp(progress, [0.3, 0.6], [1, 0]))
         exploring = np.interp(progress, [0, 0.7], [0.25 if args.teacher or args.dataset or args.init_from else 1, 0])

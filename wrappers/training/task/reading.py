@@ -67,7 +67,8 @@ def _read(recipe: Recipe, args: RunArgs, saved_as_joint: bool) -> Task:
         )
         spec = env.unwrapped.spec
         ends_itself = spec is not None and (is_atari(spec.id) or is_benchmark_task(spec))
-        task.has_time_limit = ends_itself or any(isinstance(each, gym.wrappers.TimeLimit) for each in layers)
+        limits = [each._max_episode_steps for each in layers if isinstance(each, gym.wrappers.TimeLimit)]
+        task.has_time_limit, task.time_limit = ends_itself or bool(limits), min(limits, default=0)
         return task
 
 

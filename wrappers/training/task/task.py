@@ -69,6 +69,7 @@ class Task:
         self.observation_space, self.actions, self.masked = observation_space, actions, masked
         self.joint = joint or len(actions.choice_sizes) < 2
         self.has_time_limit = False  # whether it is known that every episode ends
+        self.time_limit = 0  # the steps that a TimeLimit wrapper allows an episode, if there is one
         self.recipe: Recipe | None = None  # how a saved run built its environment
         self._common_readings: set[str] = set()  # never read as units', whatever their length
         self.choice_sizes = (actions.num_choices,) if self.joint else actions.choice_sizes
