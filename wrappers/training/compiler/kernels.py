@@ -71,6 +71,8 @@ _TESTS = {
 }
 # These say only what the result's layout shows.
 _OF_LAYOUT = {"self", "out", "size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_MOST_LANES = 16
+_MOST_BUCKETS = 128
 _LARGEST_PRODUCT = 2**25  # multiplications; beyond them torch's blocking for the cache, and its threads, are better
 _DEEPEST_PRODUCT = 2048  # a strip of the right factor stands on the stack
 
@@ -105,7 +107,7 @@ def _copy(out: Tensor, source: Tensor | float) -> list[Loop]:
 
 def _require(condition: str, x: Tensor | float, limit: int = 0) -> list[Loop]:
     shape = x.shape if isinstance(x, Tensor) else ()
-    return loop(f"if (!({condition})) return 1", shape, {"x": x, "limit": limit}, independent=False)
+    return loop(f"failed |= !({condition})", shape, {"x": x, "limit": limit}, independent=False)
 
 
 def _remainder(out: Tensor, x: Tensor | float, divisor: Tensor | float) -> Loops:
@@ -113,6 +115,13 @@ def _remainder(out: Tensor, x: Tensor | float, divisor: Tensor | float) -> Loops
         return None
     operands = {"out": out, "x": x, "divisor": divisor}
     return _require("x != 0", divisor) + loop("out = modulo(x, divisor)", out.shape, operands, independent=False)
+
+
+def _bucketize(out: Tensor, x: Tensor, bounds: Tensor, _: bool, right: bool) -> Loops:
+    if not (0 < len(bounds) <= _MOST_BUCKETS and bounds.is_contiguous() and bounds.dtype == x.dtype == torch.float32):
+        return None
+    statement = f"out = bucket<{int(right)}, {len(bounds)}>(x, &bounds)"
+    return loop(statement, out.shape, {"out": out, "x": x, "bounds": bounds[0]})
 
 
 # Joining
@@ -160,6 +169,9 @@ def _norm(out: Tensor, x: Tensor, order: float, dims: Sequence[int] | None, *_: 
 def _extreme(which: str, out: Tensor, x: Tensor, dims: Sequence[int] | None = None, *_: object) -> Loops:
     total = _kept(out, x, dims)
     first = x[tuple(slice(size) for size in total.shape)]
+    of_rows = x.ndim > 0 and total.shape == (*x.shape[:-1], 1) and x.stride(-1) == 1 and x.shape[-1] >= _MOST_LANES
+    if of_rows and which == "maximum" and x.dtype == torch.float32:  # as in a softmax
+        return loop(f"out = row_maximum<{x.shape[-1]}>(&x)", total.shape, {"out": total, "x": first}, independent=False)
     operands: dict[str, Tensor | float] = {"x": x, "total": total}
     return _copy(total, first) + loop(f"total = {which}(total, x)", x.shape, operands, independent=False)
 
@@ -182,7 +194,7 @@ def _indexed(statement: str, table: Tensor, dim: int, index: Tensor, shape: Sequ
     start = table[tuple(slice(size) for size in shape)].narrow(dim, 0, 1)
     reads = statement.startswith("other")  # writes may meet in one entry, and so go in order
     statement = statement.replace("entry", f"(&table)[index * {table.stride(dim)}]")
-    check = _require("0 <= x && x < limit", index, table.shape[dim])
+    check = _require("(0 <= x) & (x < limit)", index, table.shape[dim])
     return check + loop(statement, shape, {"other": other, "index": index, "table": start}, independent=reads)
 
 
@@ -206,7 +218,7 @@ def _index(out: Tensor, table: Tensor, indices: list[Tensor | None]) -> Loops:
         if index is None:
             return None
         name, size = f"index{axis}", table.shape[axis]
-        checks += _require("-limit <= x && x < limit", index, size)
+        checks += _require("(-limit <= x) & (x < limit)", index, size)
         terms.append(f"({name} < 0 ? {name} + {size} : {name}) * {table.stride(axis)}")
         operands[name] = index.view(index.shape + (1,) * rest)
     operands["table"] = table[(0,) * len(indices)]
@@ -285,6 +297,7 @@ def _adam(decoupled: bool, _: None, *arguments: Any) -> Loops:
 # These take the arguments in the order of torch's schema.
 _SHARED_KERNELS: dict[str, Callable[..., Loops]] = {
     "remainder.Scalar remainder.Tensor remainder.Scalar_Tensor": _remainder,
+    "bucketize.Tensor": _bucketize,
     "cat.default": _cat,
     "stack.default": _stack,
     "constant_pad_nd.default": _pad,
@@ -303,6 +316,7 @@ _SHARED_KERNELS: dict[str, Callable[..., Loops]] = {
     "scatter_add.default scatter_add_.default": partial(_scatter, "+="),
     "index_add.default index_add_.default": _index_add,
     "mm.default bmm.default": _plain_product,
+    "mv.default": lambda out, left, right: _plain_product(out[:, None], left, right[:, None]),
     "addmm.default baddbmm.default": _product,
     "_fused_adam_.default _fused_adam_.tensor_lr": partial(_adam, False),
     "_fused_adamw_.default _fused_adamw_.tensor_lr": partial(_adam, True),

@@ -38,6 +38,7 @@ def loop(
     Operands are broadcast, and the first sets the order. Those with a single entry, unless they are assigned to or have
     their address taken, are read once, and `setup` may use them. Numbers go into tensors, so that other settings give
     the same text. If an operand named `total` is broadcast, the statement must add to it, or not be `independent`.
+    The statement can set `failed`.
     """
     if 0 in shape:
         return []
@@ -47,7 +48,7 @@ def loop(
     axes = _axes(shape, [each.expand(*shape) if shape else each for each in moving.values()])
     entries = {name: f"{name}[{_index(axes, column)}]" for column, name in enumerate(moving)}
 
-    lines = []
+    lines = ["int64 failed = 0;"]
     for number, (name, each) in enumerate(tensors.items()):
         pointer = f"({_STORED[each.dtype]}*)p[{number}]"
         lines.append(f"auto {name} = {pointer};" if name in moving else f"const auto {name} = *{pointer};")
@@ -58,7 +59,7 @@ def loop(
         before, after, entries["total"] = f"auto sum = {entries['total']};", f"{entries['total']} = sum;", "sum"
         pragma = "#pragma omp simd reduction(+: sum)" * (independent and size >= _WORTH_A_VECTOR)
     statement = re.sub(r"\w+", lambda word: entries.get(word[0], word[0]), statement)
-    lines += [setup, *outer, "{", before, pragma, f"{inner} {{ {statement}; }}", after, "}", "return 0;"]
+    lines += [setup, *outer, "{", before, pragma, f"{inner} {{ {statement}; }}", after, "}", "return failed;"]
     return [Loop("\n".join(filter(None, lines)), list(tensors.values()))]
 
 

@@ -80,7 +80,12 @@ template <bool largest, int64 count, int64 stride, class T> INLINE int64 extreme
     return place;
 }
 
-// Matrix products. A tile of the result stays in vector registers while a strip of the right factor passes by.
+// How many of the sorted bounds lie below x, or with `right` not above it. For a few, counting beats a search.
+template <bool right, int count, class T> INLINE int bucket(T x, const T* bounds) {
+    int beyond = 0;
+    _Pragma("GCC unroll 128") for (int i = 0; i < count; i++) beyond += right ? bounds[i] > x : bounds[i] >= x;
+    return count - beyond;
+}
 
 #if defined(__AVX512F__)
 constexpr int lanes = 16;
@@ -91,6 +96,20 @@ constexpr int lanes = 4;
 #endif
 typedef float Vector __attribute__((vector_size(4 * lanes)));
 typedef float Unaligned __attribute__((vector_size(4 * lanes), aligned(4)));
+
+// Of a row that fills at least one vector. The last vector overlaps the others.
+template <int64 count> INLINE float row_maximum(const float* x) {
+    Vector best = *(const Unaligned*)(x + count - lanes);
+    for (int64 i = 0; i < count - lanes; i += lanes) {
+        Vector next = *(const Unaligned*)(x + i);
+        best = (next > best) | (next != next) ? next : best;
+    }
+    float result = best[0];
+    for (int i = 1; i < lanes; i++) result = maximum(result, best[i]);
+    return result;
+}
+
+// Matrix products. A tile of the result stays in vector registers while a strip of the right factor passes by.
 
 template <int64 down_, int64 across_> struct Strides { static constexpr int64 down = down_, across = across_; };
 

@@ -44,7 +44,7 @@ SMOOTH = {
     "look-ups": lambda x, y, i: x.gather(1, i) + y.index_select(1, i[0]),
     "rows": lambda x, y, i: F.embedding(i, x).sum(1) + y[:1, :1].repeat(5, 19) + y[0].repeat(5, 2)[:, 3:22],
     "sums by index": lambda x, y, i: x.scatter_add(1, i, y[:, :3]).index_add(0, i[:, 0], y),
-    "products": lambda x, y, i: F.linear(x.T @ y, x.T @ x, y[0]),
+    "products": lambda x, y, i: F.linear(x.T @ y, x.T @ x, y[0]) + x.T @ y[:, 0],
     "batched products": lambda x, y, i: x[:, None, :16].baddbmm(
         y[:, :, None] @ x[:, None, :7], x[:, :7, None].expand(5, 7, 16)
     ),
@@ -55,6 +55,7 @@ OTHER = {
     "integers": lambda x, y, i: (i - 2) % 3 + (i - 2) % (-1 - i) + ~i + (i > 1).sum() + (4 * x[:, :3]).long(),
     "other types": lambda x, y, i: (x.double().exp().tanh() + i[:, :1].byte() / 255 + i.int()[0, 0]).float(),
     "places": lambda x, y, i: torch.cat([x.argmax(1), y.argmin(0), (0 * x).argmax(1)]),
+    "buckets": lambda x, y, i: torch.stack([torch.bucketize(i / 1, torch.arange(3.0), right=r) for r in (False, True)]),
     "indices": lambda x, y, i: x[i - 2].sum(2) + x[i, i[0]] + y.take(i),
     "in place": lambda x, y, i: x.clone().scatter_(1, i, 7).scatter_(1, i[:, :1], y).mul_(2).T[1:].copy_(y.T[:-1]),
     "fills": lambda x, y, i: x.new_ones(19) + torch.full_like(x, 3) + torch.zeros(1).fill_(2) + x.clone().zero_(),
@@ -93,7 +94,7 @@ def test_every_name_in_the_tables_is_one_of_torchs():
 
 def test_functions_are_accurate_over_all_floats_and_keep_nans(compiler):
     def functions(x):
-        rows = x.view(-1, 4)
+        rows = x.view(-1, 72)
         limited = x.relu(), x.clamp(-1, 1), x.maximum(x.roll(1)), rows.amax(1), rows.amin(1), rows.argmax(1)
         return x.exp(), x.expm1(), x.tanh(), x.log(), x.log1p(), x.sigmoid(), x.sqrt(), *limited
 
