@@ -95,7 +95,7 @@ def make_peer(args: Any, device: str = "cpu", library: str = "stable_baselines3"
 
         peers = importlib.import_module(library)
 
-    envs = make_vec_env(args.env_id, args.num_envs, seed=0, env_kwargs={"render_mode": None})
+    envs = make_vec_env(lambda: make_env(args.env_id), args.num_envs, seed=0)
     shared = {"policy": "MlpPolicy", "env": envs, "device": device, "learning_rate": args.learning_rate}
     if args.algorithm == "ppo":
         return peers.PPO(

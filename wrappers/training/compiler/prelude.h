@@ -20,10 +20,11 @@ INLINE unsigned to_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4)
 
 // With x = n ln 2 + r, this is e^r - 1 by Taylor's series, and `half` is 2^(n - 1).
 INLINE float reduced_exp(float x, float& half) {
-    float shifted = x * 1.44269504f + 12582912.f, n = shifted - 12582912.f;  // adding 1.5 * 2^23 rounds to a whole number
+    float shifted = x * 1.44269504f + 12582912.f, n = shifted - 12582912.f;  // adding 1.5 * 2^23 rounds it
     float r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, so that the first product is exact
     half = from_bits((to_bits(shifted) + 126) << 23);
-    return r + r * r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040))))));
+    float tail = 1.f / 120 + r * (1.f / 720 + r * (1.f / 5040));
+    return r + r * r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * tail)));
 }
 
 INLINE float Exp(float x) {
@@ -151,9 +152,11 @@ static void strip_product(float* out, const float* left, const float* right, con
     }
     int64 i = 0;
     for (; i + height <= rows; i += height)
-        tile<height, columns, depth, Out, Left, Bias>(out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
+        tile<height, columns, depth, Out, Left, Bias>(
+            out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
     if constexpr (rows % height)
-        tile<rows % height, columns, depth, Out, Left, Bias>(out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
+        tile<rows % height, columns, depth, Out, Left, Bias>(
+            out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
 }
 
 // out [rows, columns] = left [rows, depth] times right [depth, columns], plus bias.
@@ -162,7 +165,9 @@ INLINE void product(float* out, const float* left, const float* right, const flo
     constexpr int width = 2 * lanes;
     int64 j = 0;
     for (; j + width <= columns; j += width)
-        strip_product<rows, width, depth, Out, Left, Right, Bias>(out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
+        strip_product<rows, width, depth, Out, Left, Right, Bias>(
+            out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
     if constexpr (columns % width)
-        strip_product<rows, columns % width, depth, Out, Left, Right, Bias>(out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
+        strip_product<rows, columns % width, depth, Out, Left, Right, Bias>(
+            out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
 }
