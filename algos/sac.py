@@ -101,7 +101,7 @@ class Args(RunArgs):
     """transitions in the replay; a dataset is loaded whole"""
     learning_starts: Count = 1000
     """env steps before the first update"""
-    train_frequency: PositiveCount = 4
+    train_frequency: PositiveCount = 2
     """env steps between rounds of updates"""
     gradient_steps: PositiveCount = 1
     """updates in each round"""
@@ -113,10 +113,13 @@ class Args(RunArgs):
     offline_steps: Count | None = None
     """updates on the dataset alone, each counted as a step, before the agent acts; None never to act"""
     imitation_weight: NonNegative = 0.1
-    """how strongly the policy is held near the teacher's actions or the logged ones"""
+    """how strongly the policy is held near the teacher's actions or the logged ones; online, it falls to a tenth"""
+
+    def derived(self) -> dict[str, Any]:
+        return {"total_timesteps": 10_000} if self.dataset and self.offline_steps is None else {}
 
 
-def check_settings(args: Args) -> None:
+def check_settings(args: Args, task: Task) -> None:
     """Refuse what no single flag's range rules out."""
     if args.dataset == "":
         raise UsageError("--dataset is empty. Name a run's folder or a Minari dataset.")
@@ -130,7 +133,6 @@ def check_settings(args: Args) -> None:
 
 ATOMS, SPAN = 65, 4.5  # values lie at sinh(−SPAN) to sinh(SPAN), which is ±45, and most densely near 0
 DRAWS = 4  # actions that the actor compares in each state
-SURVIVAL_BONUS = 0.05  # for each step that goes on, while penalties are forgiven
 
 
 def mlp(inputs: int, width: int) -> nn.Sequential:
@@ -163,13 +165,15 @@ class Agent(nn.Module):
         self.num_values, self.num_rows = sum(task.choice_sizes), len(self.slots.slot_of_row)
         self.torso = mlp(task.observation_size, width)
         self.logits = nn.Linear(width, self.num_values)
-        self.gate = nn.Parameter(torch.zeros(self.num_values, width))
+        # Through the gate, a parameter can depend on choices that do not own it.
+        self.gate = nn.Parameter(torch.zeros(self.num_values, width)) if len(task.choice_sizes) > 1 else None
         self.gaussians = nn.Parameter(torch.zeros(self.num_rows, 2, width + 1))
         for weights in self.logits.parameters():
             nn.init.zeros_(weights)
 
     def one_hot(self, choices: Tensor) -> Tensor:
-        return self.gate.new_zeros(len(choices), self.num_values).scatter(1, self.categoricals.places(choices), 1.0)
+        zeros = torch.zeros(len(choices), self.num_values, device=choices.device)
+        return zeros.scatter(1, self.categoricals.places(choices), 1.0)
 
     def encode(self, choices: Tensor, parameters: Tensor) -> Tensor:
         """An action as the critic reads it: its choices one-hot, and then each parameter in its row."""
@@ -178,12 +182,12 @@ class Agent(nn.Module):
 
     def gaussian(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log deviation [B, P] of the parameters that go with these choices, before the tanh."""
-        if len(self.task.choice_sizes) > 1:  # a parameter may depend on choices that do not own it
+        if self.gate is not None:
             features = features * (1 + self.one_hot(choices) @ self.gate)
-        features = F.pad(0.3 * features, (0, 1), value=1.0)  # the 1 is for a bias
+        features = F.pad(0.3 * features, (0, 1), value=1.0)  # small, as every weight moves at once; the 1 is a bias
         weights = F.embedding(self.slots.rows(choices), self.gaussians.flatten(1)).unflatten(2, (2, -1))
         mean, spread = (weights * features[:, None, None]).sum(dim=3).unbind(2)
-        return mean, 6 * torch.sigmoid(spread + 1.1) - 5  # the deviation starts at 0.6
+        return mean, 6 * torch.sigmoid(spread + 1.1) - 5  # within -5 to 1; the deviation starts at 0.6
 
     def draw(self, observation: Tensor) -> Draw:
         features, allowed = self.torso(self.scale(observation)), self.task.allowed(observation)
@@ -235,11 +239,10 @@ class Critic(nn.Module):
 def project(values: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
     """Split the probability of each value [B, n] between the two atoms around it, so that the mean is kept."""
     values = values.clamp(atoms[0], atoms[-1])
-    below = (torch.bucketize(values, atoms) - 1).clamp(min=0)
+    below = (torch.bucketize(values, atoms) - 1).clamp(0, len(atoms) - 2)
     upper = probs * (values - atoms[below]) / atoms.diff()[below]
-    return (
-        values.new_zeros(len(values), len(atoms)).scatter_add(1, below, probs - upper).scatter_add(1, below + 1, upper)
-    )
+    projected = values.new_zeros(len(values), len(atoms))
+    return projected.scatter_add(1, below, probs - upper).scatter_add(1, below + 1, upper)
 
 
 def actor_loss(value: Tensor, log_prob: Tensor) -> Tensor:
@@ -269,9 +272,11 @@ class Learner(nn.Module):
         self.gamma, self.imitation_weight, self.target_entropy = (
             nn.Buffer(torch.zeros(shape), persistent=False) for shape in ((), (), 2)
         )
+        self.returns = nn.Buffer(torch.zeros(2))  # the teacher's, and the agent's once it has explored
         self.to(device)
         self.replay = Replay(agent.task, args.buffer_size, args.num_envs, device)
         self.dataset = read_dataset(args.dataset, agent.task, device) if args.dataset else None
+        # What the teacher would have done in the agent's states, as in DAgger.
         self.advice = Replay(agent.task, args.buffer_size if args.teacher else 1, args.num_envs, device)
         self.examples = self.advice if args.teacher else self.dataset
         self.actor_optimiser = adam(agent.parameters(), args.learning_rate)
@@ -280,23 +285,25 @@ class Learner(nn.Module):
 
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds beside the agent. A dataset is read again instead."""
-        parts = {
-            name: getattr(self, name) for name in ("replay", "actor_optimiser", "critic_optimiser", "alpha_optimiser")
-        }
+        names = "replay", "actor_optimiser", "critic_optimiser", "alpha_optimiser"
+        parts = {name: getattr(self, name) for name in names}
         if self.examples is not None:
             parts["examples"] = Fingerprint(self.examples) if self.args.dataset else self.examples
         return parts | {"learner": self}
 
-    def follow_schedules(self, progress: float, rate: float) -> None:
+    def follow_schedules(self, progress: float, rate: float, held: float = 1) -> dict[str, float]:
+        """`rate` multiplies the learning rate, and as `held` falls to 0, imitation falls to a tenth."""
         args, longest = self.args, max(self.agent.task.time_limit, self.scale_reward.longest_episode, 1)
         self.gamma.fill_(min(max(1 - 5 / longest, 0.95), 0.99) if args.gamma is None else args.gamma)
         self.scale_reward.soften((args.fade_penalties and not args.dataset) * np.interp(progress, [0.3, 0.6], [1, 0]))
         exploring = np.interp(progress, [0, 0.7], [0.25 if args.teacher or args.dataset or args.init_from else 1, 0])
         self.target_entropy[0] = 0.05 + 0.75 * exploring  # a share of the most that the choices can have
-        self.target_entropy[1] = -1 + 1 * exploring  # for each parameter
-        self.imitation_weight.fill_(args.imitation_weight * np.interp(progress, [0.1, 0.3], [10, 1]))
-        for optimiser in self.actor_optimiser, self.critic_optimiser:
-            set_learning_rate(optimiser, rate * min(2 * (1 - progress), 1) * args.learning_rate)
+        self.target_entropy[1] = exploring - 1  # for each parameter
+        self.imitation_weight.fill_(args.imitation_weight * 10 ** (held - 1))
+        learning_rate = rate * min(2 * (1 - progress), 1) * args.learning_rate
+        set_learning_rate(self.actor_optimiser, learning_rate)
+        set_learning_rate(self.critic_optimiser, learning_rate)
+        return {"charts/learning_rate": learning_rate}
 
     def surplus(self, draw: Draw) -> Tensor:
         """Entropy beyond its target, [B, 2]. It averages 0, so it neither pays to end an episode nor to drag it out."""
@@ -307,7 +314,7 @@ class Learner(nn.Module):
         """The distribution of the reward plus the next state's soft value, [B, ATOMS]."""
         agent, draw = self.agent, self.agent.draw(batch.next_observation)
         logits = self.critic_target(agent.scale(batch.next_observation), agent.encode(draw.choices, draw.parameters))
-        bonus = self.surplus(draw) @ self.log_alpha.exp() + SURVIVAL_BONUS * self.scale_reward.softness
+        bonus = self.surplus(draw) @ self.log_alpha.exp()
         reward, discount = self.scale_reward(batch.reward, batch.terminated), self.gamma * (1 - batch.terminated)
         values = reward[:, None] + discount[:, None] * (bonus[:, None] + self.critic.atoms)
         return project(values, logits.softmax(dim=1), self.critic.atoms)
@@ -317,40 +324,39 @@ class Learner(nn.Module):
         return F.cross_entropy(self.critic(self.agent.scale(batch.observation), action), self.target(batch))
 
     def update(self, sources: list[Replay]) -> dict[str, Tensor]:
-        """One step on the critic, the actor and the temperatures. The sources have equal shares of the batch."""
-        args, agent = self.args, self.agent
-        batches = [source.sample(math.ceil(args.batch_size / len(sources))) for source in sources]
-        critic_loss = torch.stack([self.critic_loss(batch) for batch in batches]).mean()
+        """One step on the critic, then on the actor. The sources have equal shares of the batch."""
+        batches = [source.sample(math.ceil(self.args.batch_size / len(sources))) for source in sources]
+        loss = torch.stack([self.critic_loss(batch) for batch in batches]).mean()
         self.critic_optimiser.zero_grad()
-        critic_loss.backward()
+        loss.backward()
         self.critic_optimiser.step()
+        with torch.no_grad():
+            for target, online in zip(self.critic_target.parameters(), self.critic.parameters(), strict=True):
+                target.lerp_(online, self.args.tau)
+        return self.update_actor(torch.cat([each.observation for each in batches])) | {"losses/qf_loss": loss.detach()}
 
-        draws = DRAWS if agent.num_values > 1 else 1
-        observation = torch.cat([batch.observation for batch in batches])[:: min(draws, 2)].repeat(draws, 1)
+    def update_actor(self, observation: Tensor) -> dict[str, Tensor]:
+        """Climb the soft value, and then move each temperature towards its target entropy."""
+        agent, alpha, draws = self.agent, self.log_alpha.detach().exp(), 1
+        if agent.num_values > 1:  # there are choices to compare
+            observation, draws = observation[::2].repeat(DRAWS, 1), DRAWS
         draw = agent.draw(observation)
         logits = self.critic(agent.scale(observation), agent.encode(draw.choices, draw.parameters))
-        q, surplus, alpha = logits.softmax(dim=1) @ self.critic.atoms, self.surplus(draw), self.log_alpha.detach().exp()
+        q, surplus = logits.softmax(dim=1) @ self.critic.atoms, self.surplus(draw)
         loss = actor_loss((q + surplus @ alpha).view(draws, -1), draw.log_prob.view(draws, -1))
         if self.examples is not None:
-            loss = loss + self.imitation_weight * imitation_loss(agent, self.examples.sample(args.batch_size))
+            loss = loss + self.imitation_weight * imitation_loss(agent, self.examples.sample(self.args.batch_size))
         self.actor_optimiser.zero_grad()
         loss.backward(inputs=list(agent.parameters()))  # which skips the critic's weights
         self.actor_optimiser.step()
 
         self.alpha_optimiser.zero_grad()
-        (self.log_alpha * surplus.detach()).mean().backward()  # a temperature falls while there is entropy to spare
+        (self.log_alpha * surplus.detach()).mean().backward()
         self.alpha_optimiser.step()
         with torch.no_grad():
             self.log_alpha.clamp_(math.log(1e-5), 0)
-            for target, online in zip(self.critic_target.parameters(), self.critic.parameters(), strict=True):
-                target.lerp_(online, args.tau)
-        return {
-            "losses/qf_loss": critic_loss.detach(),
-            "losses/qf1_values": q.detach().mean(),
-            "losses/actor_loss": loss.detach(),
-            "losses/choice_alpha": alpha[0],
-            "losses/parameter_alpha": alpha[1],
-        }
+        metrics = {"actor_loss": loss, "qf1_values": q.mean(), "choice_alpha": alpha[0], "parameter_alpha": alpha[1]}
+        return {f"losses/{name}": value.detach() for name, value in metrics.items()}
 
 
 def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:
@@ -372,7 +378,7 @@ def learn_offline(run: Run, learner: Learner, dataset: Replay, args: Args) -> No
             learner.scale_reward.observe(step)
 
     while (args.offline_steps is None or run.global_step < args.offline_steps) and run.running():
-        learner.follow_schedules(run.global_step / args.total_timesteps, run.ease_in())
+        run.log(learner.follow_schedules(run.global_step / args.total_timesteps, run.ease_in()))
         run.advance(1)
         run.updates += 1
         run.log(update())
@@ -389,11 +395,13 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
     update = graphed(partial(learner.update, sources), run.device)
 
     while run.running():
-        progress = run.global_step / args.total_timesteps
+        progress, since_start = (steps / args.total_timesteps for steps in (run.global_step, run.global_step - start))
         action = [output.cpu().numpy() for output in explore(torch.as_tensor(run.envs.observation, device=run.device))]
-        if run.teacher:
-            advice = run.teacher.act(run.envs.observation)
-            action = advice if run.global_step < start + 0.1 * args.total_timesteps else action
+        if run.teacher:  # it acts at first, and advises ever after
+            advice, teaching = run.teacher.act(run.envs.observation), since_start < 0.1
+            action = list(advice) if teaching else action
+            if progress < 0.7:
+                learner.returns[0 if teaching else 1] = run.recent_return()
         step = run.step(*action)
         agent.scale.observe(step.observation)
         learner.scale_reward.observe(step)
@@ -401,8 +409,11 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         if run.teacher:
             learner.advice.add(step._replace(choice=advice[0], parameters=advice[1]))
 
+        # An agent that has not caught up with its teacher by the end of exploring is drawn back to it.
+        behind = progress >= 0.7 and bool(learner.returns[1] < learner.returns[0])
+        held = 1.0 if behind else float(np.interp(since_start, [0.1, 0.5], [1, 0]))
+        run.log(learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1, held))
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, start)):
-            learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1)
             run.updates += 1
             run.log(update())
         run.validate(partial(agent.act, sample=args.sample_actions))
@@ -410,8 +421,8 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
 def train(args: Args) -> dict[str, Any]:
     """Train, evaluate the final policy, and return the run's summary."""
-    check_settings(args)
     with Run(args) as run:
+        check_settings(args, run.task)
         agent = Agent(run.task, args).to(run.device)
         if args.evaluate:  # this needs no replay, and no dataset
             run.start(agent=agent)
@@ -419,6 +430,8 @@ def train(args: Args) -> dict[str, Any]:
             learner = Learner(agent, args, run.device)
             run.start(agent=agent, **learner.parts())
             learn(run, learner, args)
+            if args.gamma is None and learner.gamma:
+                run.note("gamma", round(learner.gamma.item(), 4), "from the length of episodes")
             run.note(*learner.scale_reward.summary())
         return run.finish(partial(agent.act, sample=args.sample_actions))
 

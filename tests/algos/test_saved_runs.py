@@ -57,8 +57,9 @@ def test_the_loaded_policy_is_the_trained_one_with_its_statistics(name, scaling,
         """A few updates leave a policy that hardly looks at what it sees, so draw weights with which it does."""
         for seed in range(20):
             torch.manual_seed(seed)
-            for weights in starts[0][2]["agent"].parameters():
-                weights.data.normal_(0, float(weights.ndim > 1))
+            for key, weights in starts[0][2]["agent"].named_parameters():
+                is_gain = weights.ndim == 1 and key.endswith("weight")  # of a normalised layer
+                weights.data.normal_(float(is_gain), float(weights.ndim > 1))
             torch.manual_seed(run.args.seed)  # for a policy that draws
             trained[:] = map(run.task.user_policy(policy), seen)
             if len(set(map(str, trained))) > 1:

@@ -211,6 +211,11 @@ class Run(Progress):
                 self._early_notes[name] = line
         self.notes[name] = value
 
+    def recent_return(self, episodes: int = 20) -> float:
+        """The mean return of the last training episodes, of which up to 100 are kept. NaN until one has ended."""
+        returns = self._history.recent_returns[-episodes:]
+        return sum(returns) / len(returns) if returns else np.nan
+
     def validate(self, policy: BatchPolicy) -> None:
         """Score the current policy if that is due, and stop the run if it has reached `stop_return`, or is told to."""
         args = self.args

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wrappers.training.settings.presets import preset_settings
+from wrappers.training.settings.ranges import check_ranges
 from wrappers.training.settings.saved import COMMANDS, read_config
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ FIXED = (
     *("observation_scaling", "scale_rewards", "scale_by_return", "scale_targets", "std_transform", "value_max"),
 )
 _ENVIRONMENT = "env_id", "env_kwargs", "env_wrappers", "ownership", "parameter_bounds", "max_episode_steps"
-_OWN = {  # to each run
+OWN = {  # to each run
     *COMMANDS,
-    *("init_from", "teacher", "dataset", "seed", "exp_name", "capture_video", "keep_best"),
+    *("init_from", "teacher", "dataset", "offline_steps", "seed", "exp_name", "capture_video", "keep_best"),
     *("track", "wandb_group", "wandb_tags", "wandb_checkpoint"),
 }
 
@@ -29,13 +30,14 @@ def inherited_settings(args: "RunArgs", given: set[str]) -> dict[str, Any]:
     config = dict(args.formerly) | read_config(Path(args.init_from or ""), args.algorithm)
     saved = {each.name: config[each.name] for each in dataclasses.fields(args) if each.name in config}
     old = copy.copy(args)
-    vars(old).update(saved)
+    vars(old).update({"init_from": None, "teacher": None} | saved)  # an older run has neither
+    check_ranges(old)
     if "preset" in given and args.preset != old.preset:
         old.preset, old.env_id = args.preset, args.env_id if "env_id" in given else old.env_id
         settings = preset_settings(old) | {name: saved[name] for name in _ENVIRONMENT if name in saved}
     else:
         derived = {name for name, value in old.derived().items() if value == saved.get(name)}
-        settings = {name: saved[name] for name in saved.keys() - _OWN - (derived - _preset_names(old))}
+        settings = {name: saved[name] for name in saved.keys() - OWN - (derived - _preset_names(old))}
     if "env_id" in given:  # a named environment is built as in any other new run
         old.env_id = args.env_id
         settings["env_kwargs"] = preset_settings(old).get("env_kwargs", {}) if old.preset in old.presets else {}
