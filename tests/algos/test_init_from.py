@@ -25,7 +25,8 @@ from tests.tasks import box
 from wrappers import UsageError
 from wrappers.training import ObservationScaler, Run, parse_args, read_metrics
 
-RELEASED = sorted(path for path in (ROOT / "tests" / "released").glob("*/*") if (path / "checkpoint.pt").exists())
+STORED = ROOT / "tests" / "released"
+RELEASED = [*sorted(STORED.glob("format1/*")), STORED / "format2" / "hyar", STORED / "joint_choices" / "ppo-masked"]
 
 
 class Dial(gym.Env):

@@ -143,7 +143,7 @@ def _read(space: spaces.Space, flat: np.ndarray, length: int) -> Any:
         items = tuple(_read(item, row[1:], length) for row in flat.reshape(length, -1) if row[0])
         if not space.stack:
             return items
-        stacked = create_empty_array(item, len(items))
+        stacked: Any = create_empty_array(item, len(items))
         return concatenate(item, items, stacked) if items else stacked
     if isinstance(space, spaces.Box) and space.dtype.kind != "f" and (flat % 1).any():
         return flat.reshape(space.shape)

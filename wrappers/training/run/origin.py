@@ -16,7 +16,7 @@ from wrappers.errors import UsageError
 from wrappers.training.run.checkpoint import Stateful, read_checkpoint
 from wrappers.training.run.migration import upgraded
 from wrappers.training.settings.args import RunArgs
-from wrappers.training.settings.inherited import FIXED
+from wrappers.training.settings.inherited import FIXED, OWN
 from wrappers.training.settings.ranges import flag
 from wrappers.training.task.scaling import ObservationScaler
 from wrappers.training.task.task import Task
@@ -39,10 +39,9 @@ class Origin:
         checkpoint = read_checkpoint(self.folder, args.algorithm)
         self.task_data, self._parts = checkpoint["task"], checkpoint["parts"]
         self.global_step, self.notes = checkpoint["progress"]["global_step"], checkpoint["progress"]["notes"]
-        old, new = dict(args.formerly) | checkpoint["settings"], json.loads(json.dumps(dataclasses.asdict(args)))
-        self._changed = {
-            name: old[name] for name in new if json.loads(json.dumps(old.get(name, new[name]))) != new[name]
-        }
+        settings = dict(args.formerly) | checkpoint["settings"], dataclasses.asdict(args)
+        old, new = json.loads(json.dumps(settings))  # a tuple was saved as a list
+        self._changed = {name: old[name] for name in new if name not in OWN and old.get(name, new[name]) != new[name]}
         for name in FIXED:
             if name in self._changed:
                 raise UsageError(
