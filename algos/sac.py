@@ -1,8 +1,9 @@
 """Soft Actor-Critic, for continuous, discrete and hybrid actions with any number of masked choices.
 
-The policy draws its choices, and then their parameters. It climbs a critic's value plus its own entropy, with one
-temperature for each part. Parameters follow the critic's gradient, and choices are compared among a few drawn actions,
-so the cost follows the sum of the choices' sizes. Layers are normalised, and the critic predicts a distribution.
+The policy draws its choices, and then their parameters. It climbs the lower of two critics' values plus its own
+entropy, with one temperature for each part. Parameters follow their gradient, and choices are compared among a few
+drawn actions, so the cost follows the sum of the choices' sizes. Layers are normalised, and the critics predict
+distributions.
 
 Haarnoja et al., "Soft Actor-Critic Algorithms and Applications", 2018, https://arxiv.org/abs/1812.05905
 Delalleau et al., "Discrete and Continuous Action Representation for Practical RL in Video Games", 2019,
@@ -88,13 +89,13 @@ class Args(RunArgs):
     """forgive penalties for 30% of the run, so that giving up gains nothing; they are back in full at 60%"""
 
     hidden_size: Width = 128
-    """units in each of the critic's two hidden layers; the actor's have half as many"""
+    """units in each of a critic's two hidden layers; the actor's have half as many"""
     learning_rate: Positive = 3e-3
-    """Adam's rate for the actor and the critic; it falls to 0 over the second half of the run"""
+    """Adam's rate for the actor and the critics; it falls to 0 over the second half of the run"""
     gamma: Share | None = None
     """discount for each env step; None for 1 − 5 / the most steps of an episode, within 0.95 to 0.99"""
     tau: PositiveShare = 0.1
-    """how far the target critic moves with each update"""
+    """how far the target critics move with each update"""
     batch_size: BatchSize = 128
     """transitions in each update"""
     buffer_size: PositiveCount = 200_000
@@ -176,7 +177,7 @@ class Agent(nn.Module):
         return zeros.scatter(1, self.categoricals.places(choices), 1.0)
 
     def encode(self, choices: Tensor, parameters: Tensor) -> Tensor:
-        """An action as the critic reads it: its choices one-hot, and then each parameter in its row."""
+        """An action as the critics read it: its choices one-hot, and then each parameter in its row."""
         rows = parameters.new_zeros(len(choices), self.num_rows).scatter(1, self.slots.rows(choices), parameters)
         return torch.cat([self.one_hot(choices), rows], dim=1)
 
@@ -218,19 +219,26 @@ class Agent(nn.Module):
         return choices, (self.slots(choices) >= 0) * raw.tanh()
 
 
-class Critic(nn.Module):
-    """A distribution of the return, as logits over fixed values, the atoms."""
+class Critics(nn.Module):
+    """Two estimates of the return's distribution, as logits over fixed values, the atoms."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.atoms = nn.Buffer(torch.linspace(-SPAN, SPAN, ATOMS).sinh(), persistent=False)
-        self.torso, self.logits = mlp(inputs, width), nn.Linear(width, ATOMS)
-        with torch.no_grad():  # every value starts near 0
-            self.logits.weight.mul_(0.1)
-            self.logits.bias.copy_(-3 * self.atoms.abs().clamp(max=5))
+        heads = [nn.Linear(width, ATOMS) for _ in range(2)]
+        for head in heads:  # every value starts near 0
+            head.weight.data.mul_(0.1)
+            head.bias.data.copy_(-3 * self.atoms.abs().clamp(max=5))
+        self.first, self.second = (mlp(inputs, width).append(head) for head in heads)
 
-    def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.logits(self.torso(torch.cat([state, action], dim=1)))
+    def forward(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        both = torch.cat([state, action], dim=1)
+        return self.first(both), self.second(both)
+
+    def lower(self, state: Tensor, action: Tensor) -> Tensor:
+        """The probabilities [B, ATOMS] of the distribution with the lower mean."""
+        first, second = (logits.softmax(dim=1) for logits in self(state, action))
+        return torch.where((first @ self.atoms < second @ self.atoms)[:, None], first, second)
 
 
 # Losses and targets
@@ -265,8 +273,8 @@ class Learner(nn.Module):
     def __init__(self, agent: Agent, args: Args, device: torch.device) -> None:
         super().__init__()
         self.args, self.agent = args, agent
-        self.critic = Critic(agent.task.observation_size + agent.num_values + agent.num_rows, args.hidden_size)
-        self.critic_target = copy.deepcopy(self.critic).requires_grad_(False)
+        self.critics = Critics(agent.task.observation_size + agent.num_values + agent.num_rows, args.hidden_size)
+        self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_alpha = nn.Parameter(torch.full((2,), math.log(0.01)))  # for the choices, and for the parameters
         self.scale_reward = RewardScaler(0.98 if args.gamma is None else args.gamma)
         self.gamma, self.imitation_weight, self.target_entropy = (
@@ -280,7 +288,7 @@ class Learner(nn.Module):
         self.advice = Replay(agent.task, args.buffer_size if args.teacher else 1, args.num_envs, device)
         self.examples = self.advice if args.teacher else self.dataset
         self.actor_optimiser = adam(agent.parameters(), args.learning_rate)
-        self.critic_optimiser = adam(self.critic.parameters(), args.learning_rate)
+        self.critic_optimiser = adam(self.critics.parameters(), args.learning_rate)
         self.alpha_optimiser = adam([self.log_alpha], 0.01)
 
     def parts(self) -> dict[str, Any]:
@@ -313,25 +321,27 @@ class Learner(nn.Module):
     def target(self, batch: Batch) -> Tensor:
         """The distribution of the reward plus the next state's soft value, [B, ATOMS]."""
         agent, draw = self.agent, self.agent.draw(batch.next_observation)
-        logits = self.critic_target(agent.scale(batch.next_observation), agent.encode(draw.choices, draw.parameters))
+        action = agent.encode(draw.choices, draw.parameters)
+        probs = self.critics_target.lower(agent.scale(batch.next_observation), action)
         bonus = self.surplus(draw) @ self.log_alpha.exp()
         reward, discount = self.scale_reward(batch.reward, batch.terminated), self.gamma * (1 - batch.terminated)
-        values = reward[:, None] + discount[:, None] * (bonus[:, None] + self.critic.atoms)
-        return project(values, logits.softmax(dim=1), self.critic.atoms)
+        values = reward[:, None] + discount[:, None] * (bonus[:, None] + self.critics.atoms)
+        return project(values, probs, self.critics.atoms)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         action = self.agent.encode(batch.choice.view(len(batch.reward), -1), batch.parameters)
-        return F.cross_entropy(self.critic(self.agent.scale(batch.observation), action), self.target(batch))
+        target, (first, second) = self.target(batch), self.critics(self.agent.scale(batch.observation), action)
+        return F.cross_entropy(first, target) + F.cross_entropy(second, target)
 
     def update(self, sources: list[Replay]) -> dict[str, Tensor]:
-        """One step on the critic, then on the actor. The sources have equal shares of the batch."""
+        """One step on the critics, then on the actor. The sources have equal shares of the batch."""
         batches = [source.sample(math.ceil(self.args.batch_size / len(sources))) for source in sources]
         loss = torch.stack([self.critic_loss(batch) for batch in batches]).mean()
         self.critic_optimiser.zero_grad()
         loss.backward()
         self.critic_optimiser.step()
         with torch.no_grad():
-            for target, online in zip(self.critic_target.parameters(), self.critic.parameters(), strict=True):
+            for target, online in zip(self.critics_target.parameters(), self.critics.parameters(), strict=True):
                 target.lerp_(online, self.args.tau)
         return self.update_actor(torch.cat([each.observation for each in batches])) | {"losses/qf_loss": loss.detach()}
 
@@ -341,13 +351,13 @@ class Learner(nn.Module):
         if agent.num_values > 1:  # there are choices to compare
             observation, draws = observation[::2].repeat(DRAWS, 1), DRAWS
         draw = agent.draw(observation)
-        logits = self.critic(agent.scale(observation), agent.encode(draw.choices, draw.parameters))
-        q, surplus = logits.softmax(dim=1) @ self.critic.atoms, self.surplus(draw)
+        probs = self.critics.lower(agent.scale(observation), agent.encode(draw.choices, draw.parameters))
+        q, surplus = probs @ self.critics.atoms, self.surplus(draw)
         loss = actor_loss((q + surplus @ alpha).view(draws, -1), draw.log_prob.view(draws, -1))
         if self.examples is not None:
             loss = loss + self.imitation_weight * imitation_loss(agent, self.examples.sample(self.args.batch_size))
         self.actor_optimiser.zero_grad()
-        loss.backward(inputs=list(agent.parameters()))  # which skips the critic's weights
+        loss.backward(inputs=list(agent.parameters()))  # which skips the critics' weights
         self.actor_optimiser.step()
 
         self.alpha_optimiser.zero_grad()

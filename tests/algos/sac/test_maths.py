@@ -19,6 +19,10 @@ from wrappers.training import Task
 SEEN = torch.zeros(1, READINGS)
 
 
+def sure_of(atom):
+    return Known(lambda both: torch.eye(sac.ATOMS)[[atom]].log())
+
+
 def make_learner(actions=HYBRID, masked=False, **settings):
     torch.manual_seed(0)
     args = sac.Args(**{"env_id": "any", "buffer_size": 4, "hidden_size": 8} | settings)
@@ -52,6 +56,12 @@ def test_the_critic_reads_each_parameter_in_the_row_of_its_choice():
     assert encoded[:, 3:].tolist() == [[0.5, 0, 0, -0.5, 0, 0], [0, 0.25, 0, 0, 0, 0], [0] * 6]
 
 
+def test_the_critic_with_the_lower_mean_is_taken_row_by_row():
+    critics, logits = make_learner().critics, torch.eye(sac.ATOMS).log()
+    critics.first, critics.second = Known(lambda both: logits[[10, 50]]), Known(lambda both: logits[[20, 40]])
+    assert critics.lower(SEEN, SEEN).argmax(dim=1).tolist() == [10, 40]
+
+
 def test_forty_choices_cost_their_sum():
     agent = make_learner(Dict(gear=MultiDiscrete([5] * 40), speed=box(0, 1, (40,)))).agent
     draw = agent.draw(SEEN)
@@ -81,8 +91,8 @@ def test_the_parameters_entropy_is_that_of_a_squashed_gaussian():
 def test_the_target_is_the_reward_plus_the_discounted_soft_value(terminated):
     learner = make_learner(MultiDiscrete([2, 2]), gamma=0.5)
     learner.follow_schedules(progress=1, rate=1)  # the target is now a twentieth of the most entropy, ln 4
-    atoms = learner.critic.atoms
-    learner.critic_target = Known(lambda state, action: torch.eye(len(atoms))[[40]].log())
+    atoms = learner.critics.atoms
+    learner.critics_target.first, learner.critics_target.second = map(sure_of, (41, 40))
     expected = 3 + 0.5 * (atoms[40].item() + 0.01 * 0.95 * math.log(4)) * (not terminated)
     target = learner.target(transition(3, terminated=terminated))
     assert (target.sum().item(), (target @ atoms).item()) == pytest.approx((1, expected))
