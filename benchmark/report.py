@@ -23,11 +23,12 @@ from wrappers.commands._statistics import gain, interquartile_mean
 
 Results = dict[str, Result]
 
-PAGES = [ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "tuning.md"]
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "tuning", "mpc", "starting"))]
 TITLES = [task.replace("-", " ").title() for task in HYBRID_TASKS]
 HEADLINE_SCRIPTS = ("hyar", "ppo", "sb3_ppo")
 PUBLISHED = tomllib.loads((ROOT / "benchmark" / "published.toml").read_text(encoding="utf-8"))
 PAPER = PUBLISHED["HyAR-TD3 (Li et al., 2022, Table 2)"]
+DLPA = PUBLISHED["DLPA (arXiv 2404.03037)"]
 EXPERT = "the expert: 1"
 # The general presets' other tasks: a title, and what there is to match.
 OTHER_TASKS = {
@@ -113,15 +114,16 @@ def general_cell(results: Results, script: str, task: str) -> str:
     return cell(result) if result or read_suites().keys() & names else ""
 
 
+def general_tasks() -> dict[str, tuple[str, str]]:
+    """Each task's title, and what there is to match."""
+    hybrid = zip(HYBRID_TASKS, TITLES, PAPER["scores"], PAPER["steps"], strict=True)
+    papers = {task: (title, f"HyAR paper: {score:.2f}<br>{short(steps)}") for task, title, score, steps in hybrid}
+    return papers | OTHER_TASKS
+
+
 def general(results: Results) -> str:
-    papers = (
-        f"HyAR paper: {score:.2f}<br>{short(steps)}"
-        for score, steps in zip(PAPER["scores"], PAPER["steps"], strict=True)
-    )
     rows = []
-    for task, (title, target) in (
-        dict(zip(HYBRID_TASKS, zip(TITLES, papers, strict=True), strict=True)) | OTHER_TASKS
-    ).items():
+    for task, (title, target) in general_tasks().items():
         ours = results.get(f"ppo-general-{task}")
         random = number(ours.values("random_return").mean()) if ours else "unmeasured"
         cells = [general_cell(results, script, task) for script in ("ppo", "hyar", "sb3_ppo")]
@@ -129,11 +131,31 @@ def general(results: Results) -> str:
     return table(["", "To match", "`ppo.py`", "`hyar.py`", "Stable-Baselines3 PPO"], rows)
 
 
-def other_scripts(results: Results) -> str:
-    scripts = "ddpg", "pdqn", "dqn", "iqn"
-    titles = dict(zip(HYBRID_TASKS, TITLES, strict=True)) | {task: title for task, (title, _) in OTHER_TASKS.items()}
-    rows = [[title, *(general_cell(results, script, task) for script in scripts)] for task, title in titles.items()]
+def general_table(results: Results, *scripts: str) -> str:
+    """Only the tasks for which one of these scripts has a suite."""
+    rows = [
+        [title, *(general_cell(results, script, task) for script in scripts)]
+        for task, (title, _) in general_tasks().items()
+    ]
     return table(["", *map(label, scripts)], [row for row in rows if any(row[1:])])
+
+
+def other_scripts(results: Results) -> str:
+    return general_table(results, "ddpg", "pdqn", "dqn", "iqn")
+
+
+def few_steps(results: Results) -> str:
+    return general_table(results, "sac", "mpc", "sb3_sac")
+
+
+def returns(results: Results) -> str:
+    """DLPA gives returns where the other papers give success rates."""
+    rows = [["DLPA (arXiv 2404.03037) ‡", *(f"{each:g}" for each in DLPA["returns"])]]
+    for script in "sac", "mpc":
+        found = [results.get(f"{script}-general-{task}") for task in HYBRID_TASKS]
+        means = [number(each.values("eval_return").mean()) + marks(each) if each else "unmeasured" for each in found]
+        rows.append([label(script), *means])
+    return table(["Mean return", *TITLES], rows)
 
 
 def hybrid_results(results: Results) -> dict[str, list[Result | None]]:
@@ -170,11 +192,11 @@ def tuned(results: Results) -> str:
 
 
 def published(results: Results) -> str:
-    """All but the row that the README has."""
+    """All but the rows that other tables have."""
     rows = [
         [source + " ‡" * entry.get("second_hand", False), *("" if math.isnan(x) else f"{x:g}" for x in entry["scores"])]
         for source, entry in PUBLISHED.items()
-        if entry is not PAPER
+        if entry not in (PAPER, DLPA)
     ]
     return table(["", *TITLES], rows)
 
@@ -197,12 +219,12 @@ def listed(scores: np.ndarray) -> str:
     return ", ".join("failed" if math.isnan(score) else number(score) for score in scores)
 
 
-def ablations(results: Results, of_general: bool = False) -> str:
-    """A suite named X-without-Y beside the same seeds of X."""
+def ablation_table(results: Results, pattern: str) -> str:
+    """Each suite named X-without-Y, where X matches, beside the same seeds of X."""
     rows = []
     for name, without in results.items():
         whole_name, _, part = name.partition("-without-")
-        if part and ("-general-" in name) == of_general and (whole := results.get(whole_name)):
+        if part and re.match(pattern, whole_name) and (whole := results.get(whole_name)):
             without = replace(without, runs=without.runs[: len(whole.runs)])
             same_seeds = replace(whole, runs=whole.runs[: len(without.runs)])
             sides = [(listed(side.scores), "" if side.failed else cost(side)[0]) for side in (same_seeds, without)]
@@ -213,14 +235,47 @@ def ablations(results: Results, of_general: bool = False) -> str:
     return table(["Suite", "Part", "With it, by seed", "Steps", "Without it", "Steps", "Gain (95% interval)"], rows)
 
 
+def ablations(results: Results) -> str:
+    return ablation_table(results, "hyar-(?!general)")
+
+
 def advice(results: Results) -> str:
-    return ablations(results, of_general=True)
+    return ablation_table(results, r"\w+-general")
+
+
+def planner(results: Results) -> str:
+    return ablation_table(results, "mpc-")
+
+
+def start_table(results: Results, pattern: str) -> str:
+    rows = [
+        [f"`{name}`", listed(result.scores), mean_score(result), *cost(result)]
+        for name, result in results.items()
+        if re.search(pattern, name)
+    ]
+    return table(["Suite", "Scores, from seed 1", "Mean", "Steps", "CPU time"], rows)
+
+
+def sloppy_teacher(results: Results) -> str:
+    return start_table(results, "-sloppy-")
+
+
+def expert_teacher(results: Results) -> str:
+    return start_table(results, "-expert-")
+
+
+def logs(results: Results) -> str:
+    return start_table(results, "_logs-")
+
+
+def changed_task(results: Results) -> str:
+    return start_table(results, "_changed-|-more-demand|ppo-general-sliding")
 
 
 def every_seed(results: Results) -> str:
     rows = []
     for name, result in results.items():
-        if result.suite.task.endswith("-race") or "-without-" in name:  # each has a table of its own
+        if re.search("-race$|-without-|-sloppy-|-expert-|_logs-|_changed-|-more-demand", name):  # in other tables
             continue
         each = [f"`{name}`", str(result.suite.seeds[0]), listed(result.scores)]
         if result.failed:
@@ -267,7 +322,10 @@ def units(results: Results) -> str:
 
 TABLES = {
     table.__name__: table
-    for table in (general, other_scripts, tuned, published, overall, ablations, advice, races, units, every_seed)
+    for table in (
+        *(general, other_scripts, few_steps, returns, tuned, published, overall, races, units, every_seed),
+        *(ablations, advice, planner, sloppy_teacher, expert_teacher, logs, changed_task),
+    )
 }
 
 

@@ -25,12 +25,12 @@ STARTS = {"general": "ppo", "poor": str(ROOT / "benchmark" / "poor_ppo.py")}
 class Args:
     tasks: tuple[str, ...] = ("Inventory", "Energy")
     """of benchmark/applied; Dispatch and Junction are held out of all tuning"""
-    total_timesteps: int = 150_000
+    total_timesteps: int = 100_000
     """of each run"""
-    trials: int = 24
-    finalists: int = 2
+    trials: int = 16
+    finalists: int = 1
     seeds: int = 5
-    eval_episodes: int = 100
+    eval_episodes: int = 50
     jobs: int = 2
     work: Path = ROOT / "runs" / "benchmark" / "tuning"
     """the folder for the studies"""
@@ -45,7 +45,8 @@ def study(args: Args, task: str, start: str) -> dict[str, float | str]:
     output, began, cpu = args.work.absolute() / f"{task}-{start}", time.monotonic(), cpu_seconds()
     names = "total_timesteps", "trials", "finalists", "seeds", "eval_episodes", "jobs"
     flags = [f"--{name.replace('_', '-')}={getattr(args, name)}" for name in names]
-    flags += [f"--env-id=benchmark.applied:{task}-v0", "--preset=general", "--no-cuda", f"--output={output}"]
+    flags += [f"--env-id=benchmark.applied:{task}-v0", "--preset=general", "--no-cuda", "--compile"]
+    flags += [f"--output={output}"]
     flags += [f"--eval-frequency={args.total_timesteps // 5}", f"--validation-episodes={args.eval_episodes // 5 or 1}"]
     subprocess.run([sys.executable, "-m", "wrappers", "tune", STARTS[start], *flags], cwd=ROOT, check=True)
     verdict = json.loads((output / "verdict.json").read_text(encoding="utf-8"))

@@ -2,12 +2,14 @@
 
 import dataclasses
 import importlib
+import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
 import tomllib
+from unittest import mock
 
 import pytest
 import torch
@@ -41,7 +43,8 @@ def run_examples(page):
 )
 def test_python_examples_and_their_assertions(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_examples(page)
+    with mock.patch.dict(os.environ):
+        run_examples(page)
 
 
 def test_the_readmes_example_loads_a_run(tmp_path, monkeypatch):

@@ -193,3 +193,30 @@ def test_the_pages_show_the_committed_results(page):
     text = page.read_text(encoding="utf-8")
     assert "<!-- report: " in text
     assert report.filled(text, read_results(report.Args().results)) == text, "run python -m benchmark.report"
+
+
+def test_the_few_step_tables_give_success_rates_and_then_returns():
+    results = result("sac-general-goal", [{"eval_success": 0.8, "eval_return": each} for each in (36, 39)])
+    assert "| Goal | **0.80**<br>2.0M, 60 s, 2 seeds | unmeasured |  |" in report.few_steps(results).splitlines()
+    assert "Sliding" not in report.few_steps(results)
+    dlpa, sac, _ = report.returns(results).splitlines()[2:]
+    assert "| 0.92 | 28.75 |" in dlpa
+    assert sac.startswith("| `sac.py` | unmeasured | 37.5 | unmeasured |")
+
+
+def test_every_suite_stands_in_one_table_of_seeds():
+    names = [name for name in read_suites() if not name.endswith("-race") and "-without-" not in name]
+    results = {}
+    for name in names:
+        results |= result(name, [{"eval_success": 0.5}])
+    tables = report.every_seed, report.sloppy_teacher, report.expert_teacher, report.logs, report.changed_task
+    text = "".join(table(results) for table in tables)
+    assert [name for name in names if text.count(f"`{name}`") != 1] == ["ppo-general-sliding"]  # a task and a control
+
+
+def test_every_ablation_stands_in_one_table():
+    results = {}
+    for name in read_suites():
+        results |= result(name, [{"eval_success": 0.5}])
+    rows = sum(len(table(results).splitlines()[2:]) for table in (report.ablations, report.advice, report.planner))
+    assert rows == sum("-without-" in name for name in results)
