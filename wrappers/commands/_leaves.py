@@ -19,6 +19,18 @@ class Leaf(NamedTuple):
     dtype: np.dtype
 
 
+def parts(space: Any, root: str, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The spaces inside any Dicts and Tuples, each named by its path, or by `root` where no key names it."""
+    if isinstance(space, spaces.Dict):
+        for key, child in space.items():
+            yield from parts(child, root, f"{path}.{key}" if path else str(key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space):
+            yield from parts(child, root, f"{path or root}[{index}]")
+    else:
+        yield path or root, space
+
+
 def leaves(space: Any, root: str, length: int = 0, path: str = "") -> Iterator[Leaf]:
     """A `OneOf` is its branch's index and then every branch. A `Sequence` is a count and then `length` places.
 
@@ -26,21 +38,17 @@ def leaves(space: Any, root: str, length: int = 0, path: str = "") -> Iterator[L
     >>> [leaf.name for leaf in leaves(space, "action")]
     ['arm.angle', 'gear', 'gear[0]']
     """
-    name = path or root
-    if isinstance(space, spaces.Dict):
-        for key, child in space.items():
-            yield from leaves(child, root, length, f"{path}.{key}" if path else str(key))
-    elif isinstance(space, spaces.Tuple | spaces.OneOf):
-        if isinstance(space, spaces.OneOf):
+    for name, part in parts(space, root, path):
+        if isinstance(part, spaces.OneOf):
             yield Leaf(name, (), _INDEX)
-        for index, child in enumerate(space.spaces):
-            yield from leaves(child, root, length, f"{name}[{index}]")
-    elif isinstance(space, spaces.Sequence):
-        yield Leaf(f"{name}.count", (), _INDEX)
-        for leaf in leaves(space.feature_space, root, length, f"{name}.items"):
-            yield leaf._replace(shape=(length, *leaf.shape))
-    else:
-        yield Leaf(name, space.shape, space.dtype)
+            for index, branch in enumerate(part.spaces):
+                yield from leaves(branch, root, length, f"{name}[{index}]")
+        elif isinstance(part, spaces.Sequence):
+            yield Leaf(f"{name}.count", (), _INDEX)
+            for leaf in leaves(part.feature_space, root, length, f"{name}.items"):
+                yield leaf._replace(shape=(length, *leaf.shape))
+        else:
+            yield Leaf(name, part.shape, part.dtype)
 
 
 def arrays(space: Any, value: Any, length: int = 0) -> list[np.ndarray]:

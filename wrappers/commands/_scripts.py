@@ -71,10 +71,10 @@ class Script:
         with rehearsal(), contextlib.redirect_stdout(io.StringIO()):
             self.module.train(self.Args(**settings | {"cuda": False}))
 
-    def typed(self, *flags: str) -> str:
-        """A command that runs it, for the user's shell."""
-        words = ["python", *self.words, *flags]
-        return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+def python_command(*words: str) -> str:
+    """Quoted for the user's shell."""
+    return "python " + (subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words))
 
 
 def as_json(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Random play in one copy of an environment, and what was seen."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from wrappers.commands._leaves import parts
 from wrappers.training.run.evaluation import score
 from wrappers.training.task.environments import Environments, Episodes
 
@@ -51,7 +52,7 @@ class Trial:
         self.rewards, self.step_seconds = np.array(rewards), stepping / (len(rewards) - 1)
         self.episodes, self.score = Episodes(*map(np.concatenate, zip(*ended, strict=True))), score(ended)
         self.readings, end = list[Reading](), 0
-        for name, space in _named_leaves(self.task._readings, ""):
+        for name, space in parts(self.task._readings, "observation"):
             start, end = end, end + spaces.flatdim(space)
             if end > start:
                 self.readings.append(Reading(name, space, least[start:end], most[start:end]))
@@ -67,14 +68,3 @@ def trace(envs: Environments, seed: int, steps: int, between: Callable[[], None]
         step, _ = envs.step(*envs.random_actions(random))
         rows.append(np.append(step.next_observation, step.reward))
     return np.array(rows)
-
-
-def _named_leaves(space: spaces.Space, path: str) -> Iterator[tuple[str, spaces.Space]]:
-    if isinstance(space, spaces.Dict):
-        for key, part in space.items():
-            yield from _named_leaves(part, f"{path}.{key}" if path else str(key))
-    elif isinstance(space, spaces.Tuple):
-        for index, part in enumerate(space):
-            yield from _named_leaves(part, f"{path or 'observation'}[{index}]")
-    else:
-        yield path or "observation", space

@@ -5,9 +5,6 @@ import contextlib
 import dataclasses
 import os
 import re
-import shlex
-import subprocess
-import sys
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,6 +15,7 @@ import torch
 
 from wrappers.commands import _habits
 from wrappers.commands._habits import ONE_COPY, Finding
+from wrappers.commands._scripts import python_command
 from wrappers.commands._trial import Trial
 from wrappers.envs._names import short_name
 from wrappers.errors import UsageError
@@ -56,7 +54,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--index-kwarg", metavar="NAME")
     parser.add_argument("--share-envs", action="store_true", help="and here, never open a second copy")
     for name in "max_episode_steps", "max_sequence_length", "seed":
-        parser.add_argument(flag(name), type=_whole_number, metavar="N")
+        parser.add_argument(flag(name), type=float, metavar="N")  # which takes 1e3; Args refuses a fraction
     settings = vars(parser.parse_args(respell(argv, get_type_hints(_Args))))
     if not (seconds := settings.pop("seconds")) > 0:
         raise UsageError(f"--seconds must be above 0, but is {seconds}.")
@@ -68,12 +66,6 @@ def main(argv: Sequence[str]) -> None:
     _report("Problems", [each for each in findings if each.is_problem], otherwise="No problems found.")
     _report("Notes", [each for each in findings if not each.is_problem])
     say(f"\nTrain with:\n  {_command(argv, settings['env_id'], findings)}")
-
-
-def _whole_number(text: str) -> int:
-    if not float(text).is_integer():
-        raise ValueError(text)
-    return int(float(text))
 
 
 def _examine(args: _Args, seconds: float) -> list[Finding]:
@@ -148,5 +140,5 @@ def _command(argv: Sequence[str], env_id: str, findings: list[Finding]) -> str:
         if word.partition("=")[0] == "--seconds":
             del given[index : index + 1 + ("=" not in word)]
     added = {name: value for each in findings for name, value in each.flags.items() if name not in given}
-    words = ["python", "-m", "algos.ppo", "--env-id", env_id, *given, *(x for pair in added.items() for x in pair if x)]
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    given += [word for pair in added.items() for word in pair if word]
+    return python_command("-m", "algos.ppo", "--env-id", env_id, *given)

@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from wrappers.commands._jobs import require_writable, was_interrupted
 from wrappers.commands._launcher import Launcher, launching_in
-from wrappers.commands._scripts import Script
+from wrappers.commands._scripts import Script, python_command
 from wrappers.commands._search_space import SearchSpace
 from wrappers.commands._seeds import Experiment, Plan, carry_out, number, report
 from wrappers.commands._statistics import gain
@@ -158,7 +158,7 @@ def _decide(study: Study, start: str, finalists: int, seeds: int, launcher: Laun
 
     winner, verdict = judge(experiments)
     best = {name: value for name, value in plans[winner].settings.items() if name != "seed"}
-    command = study.script.typed("--settings", str(output / "best.json"))
+    command = python_command(*study.script.words, "--settings", str(output / "best.json"))
     write_json(output / "best.json", best)
     write_json(output / "verdict.json", verdict | {"best": plans[winner].label, "command": command})
     say(f"\n{report(experiments, output)}\n\n{verdict['text']}")
