@@ -90,7 +90,7 @@ def test_a_run_resumes_with_its_teacher_and_loads_without_it(name, monkeypatch):
     assert parse_args(module.Args, ["--init-from", "run"]).teacher is None
 
 
-@PPOS
+@pytest.mark.parametrize("name", having("teacher"))
 def test_a_bad_teacher_leaves_no_folder(name):
     with pytest.raises(UsageError, match="raised ZeroDivisionError"):
         train_tiny(name, **PUMPS, teacher=lambda _: 1 / 0)

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from wrappers.actions import ActionLayout
 from wrappers.actions._mask_tracking import KEY, checked_mask
 from wrappers.envs._names import find_callable, short_name
 from wrappers.errors import UsageError
@@ -28,7 +29,6 @@ class Teacher:
 
     A rule that raises, or leaves the action space or the mask, is refused with a `UsageError`.
 
-    >>> from wrappers.actions import ActionLayout
     >>> task = Task(spaces.Box(-9, 9, (1,)), ActionLayout(spaces.Box(0, 10, (1,))))
     >>> Teacher("numpy:abs", task).act(np.array([[-7.5]]))
     (array([0]), array([[0.5]], dtype=float32))
@@ -66,16 +66,14 @@ class Teacher:
             raise self._refusal(action, observation, f"is not in {layout.space!s:.200}. {error!s:.300}") from None
 
         slots = layout._columns.slots(choices)
-        used = slots[slots >= 0]
-        low, high = layout.low[used], layout.high[used]
-        slack = _ROUNDING * np.maximum(np.abs(low), np.abs(high))
-        for slot in used[~((low - slack <= values[used]) & (values[used] <= high + slack))]:
+        used = np.append(values, 0.0)[slots]
+        for slot in slots[is_outside(layout, slots, used)]:
             name, bounds = layout._structure.slot_names[slot], f"[{layout.low[slot]:g}, {layout.high[slot]:g}]"
             raise self._refusal(action, observation, f"has {name} = {values[slot]:g}, outside {bounds}.")
         if task.masked and (forbidden := self._forbidden(choices, allowed)):
             cure = 'A teacher with a parameter named info finds the mask in info["action_mask"].'
             raise self._refusal(action, observation, f"has {forbidden}, which the mask forbids. {cure}")
-        return choices, layout._unscale(slots, np.append(values, 0.0)[slots])
+        return choices, layout._unscale(slots, used)
 
     def _forbidden(self, choices: np.ndarray, allowed: np.ndarray) -> str:
         columns = self._task.actions._columns
@@ -112,6 +110,13 @@ class Scored:
         rows = (playing.cumsum() - 1).clip(min=0)  # a copy that rests is given a neighbour's action
         choices, parameters = self._teacher.act(observation.cpu().numpy()[playing])
         return torch.from_numpy(choices[rows]), torch.from_numpy(parameters[rows])
+
+
+def is_outside(layout: ActionLayout, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Where the values in these slots are NaN, or pass their bounds by more than rounding. The slot -1 holds 0."""
+    low, high = layout._low[slots], layout._high[slots]
+    slack = _ROUNDING * np.maximum(np.abs(low), np.abs(high))
+    return ~((low - slack <= values) & (values <= high + slack))
 
 
 def _unflattened(task: Task, vector: np.ndarray, allowed: np.ndarray) -> Any:

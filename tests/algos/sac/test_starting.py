@@ -12,7 +12,7 @@ from gymnasium.spaces import Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
 from algos import sac
-from tests.algos.support import learned_return, record_calls, saved, train_tiny
+from tests.algos.support import learned_return, record_calls, saved, train_tiny, witness
 from tests.tasks import box
 from wrappers import UsageError
 from wrappers.training import Run
@@ -90,8 +90,9 @@ def test_it_goes_on_online_and_resumes_in_either_phase(monkeypatch):
 
 @pytest.mark.parametrize("name", ["ddpg", "pdqn", "hyar"])
 def test_it_learns_from_the_replay_of_another_script(name):
-    train_tiny(name, "logs")
-    assert train_tiny("sac", dataset="logs", total_timesteps=4)["updates"] == 4
+    task = witness(name, actions="multi_discrete", masks="info")  # it stores joint choices, and SAC keeps them apart
+    train_tiny(name, "logs", **task)
+    assert train_tiny("sac", dataset="logs", total_timesteps=4, **task)["updates"] == 4
 
 
 def test_logs_of_other_spaces_are_refused_before_anything_is_written():

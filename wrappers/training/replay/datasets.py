@@ -1,15 +1,20 @@
 """Transitions for offline training: the replay in a run's checkpoint, or a Minari dataset on this machine."""
 
+import functools
+import warnings
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import optree
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
+from wrappers.actions._mask_forms import Mask
 from wrappers.actions._mask_tracking import KEY, checked_mask, find_mask
 from wrappers.envs._real import missing_extra
 from wrappers.errors import UsageError
@@ -17,10 +22,14 @@ from wrappers.training.plot.curves import read_settings
 from wrappers.training.replay.replay import Replay
 from wrappers.training.run.checkpoint import read_checkpoint
 from wrappers.training.settings.saved import CONFIG
+from wrappers.training.task.differences import differences, space_differences
 from wrappers.training.task.environments import Step
 from wrappers.training.task.task import Task
+from wrappers.training.teacher import is_outside
 
 _MISFIT = "Give the --env-id and --env-kwargs of the environment that it came from."
+_OUT_OF_BOUNDS = "have a parameter outside its bounds, which is clipped. Check that they are in the space's units."
+_FORBIDDEN = "are forbidden by their masks. Check that each mask is recorded with the observation before its action."
 
 
 def read_dataset(source: str | Path, task: Task, device: torch.device) -> Replay:
@@ -64,6 +73,8 @@ class Fingerprint:
 
 def _read_run(folder: Path, task: Task, device: torch.device) -> Replay:
     checkpoint = read_checkpoint(folder, read_settings(folder)["algorithm"])
+    if "best" in checkpoint["progress"]:
+        raise UsageError(f"{folder} keeps a run's best policy, without its transitions. Name the run's own folder.")
     if "replay" not in checkpoint["parts"]:
         raise UsageError(
             f"The {checkpoint['algorithm']} run in {folder} kept no transitions. Name a run that filled a replay as it "
@@ -71,12 +82,43 @@ def _read_run(folder: Path, task: Task, device: torch.device) -> Replay:
         )
     saved, settings = Task.from_data(checkpoint["task"]), checkpoint["settings"]
     _require_spaces(str(folder), saved.observation_space, saved.actions.space, task)
-    if saved.to_data() != task.to_data():
+    if difference := next(differences(saved, task, any_view=True), None):
+        raise UsageError(f"The dataset {folder} was not read as this environment is: {difference}. {_MISFIT}")
+    size, copies = settings["buffer_size"], settings["num_envs"]
+    replay = Replay.from_state(checkpoint["parts"]["replay"], saved, size, copies, device)
+    if saved.joint == task.joint or not len(replay):
+        return replay
+    converted = Replay(task, size if task.image_shape else len(replay), copies, device)
+    try:
+        for step in _in_view_of(task, recorded_steps(replay)):
+            converted.add(step)
+    except UsageError:
         raise UsageError(
-            f"The dataset {folder} was not read as this environment is: their masks, ranges, images, ownership "
-            f"or view of the choices differ. {_MISFIT}"
+            f"The masks of the dataset {folder} forbid combinations of choices, and the environment's do not. {_MISFIT}"
+        ) from None
+    return converted
+
+
+def _in_view_of(task: Task, steps: Iterator[Step]) -> Iterator[Step]:
+    """Steps with joint choices as ones with independent choices, or the reverse. Their masks change form too."""
+    columns, readings = task.actions._columns, task._num_readings
+
+    @functools.lru_cache(maxsize=1024)  # most tasks have few masks
+    def mask(flags: bytes) -> np.ndarray:
+        given = Mask(np.frombuffer(flags, bool), joint=not task.joint)
+        return given.as_joint(columns) if task.joint else given.as_rows(columns, where="")
+
+    def vectors(given: np.ndarray) -> np.ndarray:
+        if not task.masked:
+            return given
+        return np.hstack([given[:, :readings], np.array([mask(row.tobytes()) for row in given[:, readings:] > 0])])
+
+    for step in steps:
+        yield step._replace(
+            observation=vectors(step.observation),
+            choice=columns.join(step.choice) if task.joint else columns.split(step.choice),
+            next_observation=vectors(step.next_observation),
         )
-    return Replay.from_state(checkpoint["parts"]["replay"], task, settings["buffer_size"], settings["num_envs"], device)
 
 
 def _read_minari(name: str, task: Task, device: torch.device) -> Replay:
@@ -104,12 +146,15 @@ def _read_minari(name: str, task: Task, device: torch.device) -> Replay:
 
     first_frames = task.frame_stack * dataset.total_episodes if task.image_shape else 0  # so that no row is given up
     replay = Replay(task, max(dataset.total_steps + first_frames, 1), 1, device)
+    faults: Counter[str] = Counter()
     try:
         for episode in dataset:
-            for step in _steps(episode, task):
+            for step in _steps(episode, task, faults):
                 replay.add(step)
     except (OSError, ValueError, KeyError) as error:  # a UsageError is a ValueError
         raise UsageError(f"The dataset {name} is unusable after {len(replay):,} transitions: {error!s:.400}") from None
+    for fault, count in (+faults).items():
+        warnings.warn(f"In the dataset {name}, {count:,} of {len(replay):,} actions {fault}", stacklevel=1)
     return replay
 
 
@@ -118,18 +163,24 @@ def _require_spaces(name: str, observations: spaces.Space, actions: spaces.Space
         ("observations", observations, task.observation_space),
         ("actions", actions, task.actions.space),
     ):
-        if given != wanted:
-            raise UsageError(
-                f"The dataset {name} has the {kind} {given!s:.200}, but the environment has {wanted!s:.200}. {_MISFIT}"
-            )
+        if given == wanted:
+            continue
+        whole = f"has the {kind} {given!s:.200}, but the environment has {wanted!s:.200}"
+        if max(len(str(given)), len(str(wanted))) > 200:  # the difference may lie in what is cut off
+            part = next(space_differences(kind[:-1], given, wanted, ordered=False))
+            whole = f"has other {kind} than the environment: {part}"
+        raise UsageError(f"The dataset {name} {whole}. {_MISFIT}")
 
 
-def _steps(episode: Any, task: Task) -> Iterator[Step]:
-    """One of Minari's episodes, whose observations and infos begin with those of the reset."""
+def _steps(episode: Any, task: Task, faults: Counter[str]) -> Iterator[Step]:
+    """One of Minari's episodes, whose observations and infos begin with those of the reset.
+
+    `faults` counts the actions that can be learned from, but that the agent could not have taken.
+    """
     length, infos = len(episode), episode.infos or {}
     observations = list(iterate(batch_space(task.observation_space), episode.observations))
     taken = iterate(batch_space(task.actions.space), episode.actions)
-    actions = [task.actions.encode(action, task.joint) for action in taken]
+    actions = list(map(task.actions._structure.read, taken))
     if not len(observations) - 1 == len(actions) == length:
         raise UsageError("An episode needs one action for each reward, and one observation more. Record it again.")
     masks = _masks(observations, infos, task) if task.masked else [None] * len(observations)
@@ -142,13 +193,36 @@ def _steps(episode: Any, task: Task) -> Iterator[Step]:
 
     terminated, truncated = np.array(episode.terminations, bool), np.array(episode.truncations, bool)
     truncated[-1:] = True  # also where the recording just stopped
-    choices, parameters = map(np.array, zip(*actions, strict=True))
+    choices, parameters = _canonical(actions, vectors[:-1], task, faults)
     columns = vectors[:-1], choices, parameters, rewards, vectors[1:], terminated, truncated, durations
     return (Step(*(column[index : index + 1] for column in columns)) for index in range(length))
 
 
+def _canonical(
+    actions: list[tuple[np.ndarray, np.ndarray]], vectors: np.ndarray, task: Task, faults: Counter[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `ActionLayout.encode`, from the choices and the slots' values of each action of an episode."""
+    layout, columns = task.actions, task.actions._columns
+    choices, values = map(np.array, zip(*actions, strict=True))
+    slots = columns.slots(choices)
+    used = np.take_along_axis(np.pad(values, ((0, 0), (0, 1))), slots, axis=1)  # an unused slot may hold anything
+    if not np.isfinite(used).all():
+        raise UsageError("An action is NaN or infinite in a parameter that it uses. Leave that episode out.")
+    faults[_OUT_OF_BOUNDS] += int(is_outside(layout, slots, used).any(axis=1).sum())
+    choices = columns.join(choices) if task.joint else choices
+    if task.masked:
+        places = choices[:, None] if task.joint else columns.starts + choices
+        allowed = np.take_along_axis(vectors[:, task._num_readings :] > 0, places, axis=1)
+        faults[_FORBIDDEN] += int((~allowed).any(axis=1).sum())
+    return choices, layout._unscale(slots, used)
+
+
 def _masks(observations: list[Any], infos: dict[str, Any], task: Task) -> list[Any]:
     masks = infos[KEY] if KEY in infos else [find_mask(observation, None) for observation in observations]
+    if isinstance(masks, Mapping):  # nested like the action space, with the steps along each leaf
+        nested: Any = masks
+        leaves, nest = optree.tree_flatten(nested)
+        masks = [nest.unflatten(row) for row in zip(*leaves, strict=True)]
     if len(masks) != len(observations) or masks[0] is None:
         raise UsageError(
             "The environment has action masks, so each observation needs one. Record them in infos['action_mask']."

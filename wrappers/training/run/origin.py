@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import nn
 
 from wrappers.envs._names import short_name
@@ -18,17 +16,10 @@ from wrappers.training.run.migration import upgraded
 from wrappers.training.settings.args import RunArgs
 from wrappers.training.settings.inherited import FIXED, OWN
 from wrappers.training.settings.ranges import flag
+from wrappers.training.task.differences import differences
 from wrappers.training.task.scaling import ObservationScaler
 from wrappers.training.task.task import Task
 from wrappers.training.task.units import match_units
-
-_READ_AS = {  # what else in a task decides how a network's inputs and outputs are laid out
-    "masked": "whether there are action masks",
-    "ownership": "--ownership",
-    "max_sequence_length": "--max-sequence-length",
-    "frame_stack": "the number of stacked frames",
-    "joint": "whether the choices are one joint choice",
-}
 
 
 class Origin:
@@ -53,7 +44,7 @@ class Origin:
         old = Task.from_data(self.task_data)
         if self._args.takes_any_number_of_units:
             match_units(task, old)
-        elif difference := next(_differences(old, task), None):
+        elif difference := next(differences(old, task), None):
             raise UsageError(
                 f"The policy in {self.folder} does not fit {short_name(self._args.env_id)}: {difference}. "
                 "Give the environment the old spaces, or leave out --init-from."
@@ -88,27 +79,3 @@ def recentre_constants(parts: Mapping[str, Stateful], observation: np.ndarray) -
             scaler.mean[moved], scaler.centre[moved] = readings[0, moved], readings[0, moved].float()
             if scaler.sample:
                 scaler.sample.rows[:, moved.cpu().numpy()] = readings[0, moved].cpu().numpy()
-
-
-def _differences(old: Task, new: Task) -> Iterator[str]:
-    yield from _space_differences("observation", old.observation_space, new.observation_space)
-    yield from _space_differences("action", old.actions.space, new.actions.space)
-    before, now = old.to_data(), new.to_data()
-    for key, name in _READ_AS.items():
-        if before.get(key) != now.get(key):
-            yield f"{name} was {before.get(key)!s:.100}, and is now {now.get(key)!s:.100}"
-
-
-def _space_differences(name: str, old: Any, new: Any) -> Iterator[str]:
-    """The innermost parts that differ."""
-    if isinstance(old, spaces.Dict) and isinstance(new, spaces.Dict):
-        if list(old) != list(new):
-            yield f"{name} had the keys {list(old)!s:.200}, and now has {list(new)!s:.200}"
-            return
-        for key in old:
-            yield from _space_differences(f"{name}[{key!r}]", old[key], new[key])
-    elif isinstance(old, spaces.Tuple | spaces.OneOf) and type(old) is type(new) and len(old) == len(new):
-        for index, pair in enumerate(zip(old.spaces, new.spaces, strict=True)):
-            yield from _space_differences(f"{name}[{index}]", *pair)
-    elif old != new:
-        yield f"{name} was {old!s:.200}, and is now {new!s:.200}"

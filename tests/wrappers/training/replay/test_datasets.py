@@ -8,14 +8,14 @@ import minari
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from minari.data_collector import EpisodeBuffer
 
 from algos import dqn, iqn
 from tests.wrappers.training.replay.test_image_store import image_task
 from wrappers import UsageError
 from wrappers.actions import ActionLayout
-from wrappers.training import Task, load_run
+from wrappers.training import Replay, Step, Task, load_run
 from wrappers.training.replay.datasets import read_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")  # it asks for an author, a link and more
@@ -76,6 +76,45 @@ def test_nested_spaces_are_read_with_the_masks_in_their_observations():
 def test_masks_come_from_infos():
     record(MASKED, episode(infos={"action_mask": np.int8([[1, 0, 0], [0, 1, 1], [0, 1, 0]])}))
     assert read(NAME, MASKED).next_observation.tolist() == [[1, 0, 1, 1], [2, 0, 1, 0]]
+
+
+def test_masks_in_infos_may_be_nested_like_the_action_space():
+    task = Task(TASK.observation_space, ActionLayout(Dict(b=Discrete(2), a=Discrete(2))), masked=True, joint=False)
+    masks = {"a": np.int8([[1, 0], [0, 1], [1, 1]]), "b": np.int8([[0, 1], [1, 1], [1, 1]])}
+    record(task, episode(actions={"a": np.array([0, 1]), "b": np.array([1, 0])}, infos={"action_mask": masks}))
+    data = read(NAME, task)
+    assert (data.observation.tolist(), data.choice.tolist()) == ([[0, 0, 1, 1, 0], [1, 1, 1, 0, 1]], [[1, 0], [0, 1]])
+
+
+def test_a_blank_parameter_is_refused_only_where_it_is_used():
+    space = Dict(on=Discrete(2), flow=Box(0, 10, (1,)))
+    record(
+        task := Task(TASK.observation_space, ActionLayout(space, {1: ["flow"]})),
+        episode(actions={"on": np.array([0, 1]), "flow": np.float32([[np.nan], [10]])}),
+    )
+    assert read(NAME, task).parameters.tolist() == [[0], [1]]
+    with pytest.raises(UsageError, match="action is NaN or infinite"):
+        read(NAME, Task(TASK.observation_space, ActionLayout(space, {})))
+
+
+def test_actions_that_the_agent_could_not_take_are_counted_in_warnings():
+    task = Task(TASK.observation_space, ActionLayout(Tuple((Discrete(2), Box(0, 1, (1,))))), masked=True)
+    actions = np.array([0, 1]), np.float32([[50], [70]])
+    record(task, episode(actions=actions, infos={"action_mask": np.int8([[1, 0]] * 3)}))
+    with (
+        pytest.warns(UserWarning, match="2 of 2 actions have a parameter outside its bounds"),
+        pytest.warns(UserWarning, match="1 of 2 actions are forbidden by their masks"),
+    ):
+        assert read(NAME, task).parameters.tolist() == [[1], [1]]
+
+
+def test_a_difference_deep_in_a_long_space_is_named():
+    def task(last):
+        return Task(Dict({f"tank{i}": Box(0, last if i == 9 else 1, (1,)) for i in range(10)}), TASK.actions)
+
+    record(task(1))
+    with pytest.raises(UsageError, match=r"observation\['tank9'\] was Box\(0.0, 1.0.*now Box\(0.0, 2.0"):
+        read(NAME, task(2))
 
 
 def test_short_episodes_of_stacked_images_are_all_kept():
@@ -158,13 +197,47 @@ def test_a_runs_replay_comes_back_with_each_copys_steps_in_order(saved_run):
 
 def test_a_run_with_other_masks_or_without_a_replay_is_refused(saved_run):
     folder, task = saved_run
-    with pytest.raises(UsageError, match=r"their masks.* differ"):
+    with pytest.raises(UsageError, match="whether there are action masks was False, and is now True"):
         read(folder, Task(task.observation_space, task.actions, masked=True))
     checkpoint = torch.load(folder / "checkpoint.pt")
     del checkpoint["parts"]["replay"]
     torch.save(checkpoint, folder / "checkpoint.pt")
     with pytest.raises(UsageError, match="kept no transitions"):
         read(folder, task)
+
+
+def test_the_folder_of_a_best_policy_is_refused():
+    settings = {"num_envs": 2, "total_timesteps": 10, "eval_frequency": 8, "eval_episodes": 1, "validation_episodes": 1}
+    dqn.train(dqn.Args(env_id="tests.algos.iqn.support:Recall-v0", run_dir="run", keep_best=True, **settings))
+    with pytest.raises(UsageError, match="Name the run's own folder"):
+        read("run/best", load_run("run", dqn.Args)[1])
+
+
+def test_a_runs_choices_and_masks_are_read_jointly_or_apart_as_the_task_sees_them(saved_run):
+    folder = saved_run[0]
+    space = Tuple((MultiDiscrete([2, 3]), Box(0, 1, (1,))))
+    joint, apart = (
+        Task(TASK.observation_space, ActionLayout(space, ownership), masked=True, joint=ownership is None)
+        for ownership in (None, {})  # two ways to say that the parameter is shared
+    )
+
+    def save(task, vectors, choices):
+        replay, vectors, ended = Replay(task, 8, 2, CPU), np.float32(vectors), np.array([True, False])
+        rest = np.float32([[0.5], [-1]]), np.float32([3, 4]), vectors[::-1], ended, ended, np.float32([1, 2])
+        for _ in range(2):
+            replay.add(Step(vectors, np.array(choices), *rest))
+        checkpoint = torch.load(folder / "checkpoint.pt") | {"task": task.to_data()}
+        torch.save(checkpoint | {"parts": {"replay": replay.state_dict()}}, folder / "checkpoint.pt")
+        return [field.tolist() for field in next(replay.batches(8))]
+
+    as_joint = save(joint, [[7, 0, 0, 0, 1, 0, 1], [8, 0, 1, 0, 0, 1, 0]], [5, 1])
+    read_apart = [field.tolist() for field in read(folder, apart)]
+    assert save(apart, [[7, 0, 1, 1, 0, 1], [8, 1, 1, 0, 1, 0]], [[1, 2], [0, 1]]) == read_apart
+    assert [field.tolist() for field in read(folder, joint)] == as_joint
+
+    save(joint, [[7, 1, 0, 0, 0, 0, 1]] * 2, [5, 0])
+    with pytest.raises(UsageError, match="forbid combinations of choices"):
+        read(folder, apart)
 
 
 def test_an_offline_run_goes_on_once_its_dataset_has_moved(saved_run):
