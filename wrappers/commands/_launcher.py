@@ -79,6 +79,12 @@ class Launcher:
         return run_on_slurm(jobs, logs, self.jobs or _ARRAY_AT_ONCE, *limits)
 
 
+def output_folder(name: str) -> Path:
+    if not name:  # an unset shell variable must not stand for the current folder
+        raise UsageError("--output is empty. Name a folder.")
+    return Path(name).expanduser()
+
+
 @contextlib.contextmanager
 def launching_in(output: Path) -> Iterator[None]:
     """One command at a time uses the folder. SIGTERM ends it as Ctrl-C does, so that its jobs are stopped too."""

@@ -47,16 +47,21 @@ class Script:
     def settings(self) -> list[str]:
         return [field.name for field in dataclasses.fields(self.Args)]
 
+    def flagged(self, argv: Sequence[str]) -> dict[str, str]:
+        """The settings that have a flag of their own here, each with the word that follows it."""
+        words, found = respell(argv, get_type_hints(self.Args)), dict[str, str]()
+        source = f"The command for {Path(self.name).name}"
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL):
+                name = match[1] if match[1].replace("-", "_") in self.settings else match[1].removeprefix("no-")
+                found |= by_setting({f"--{name}": match[2] or following}, self.settings, source)
+        return found
+
     def read_flags(self, argv: Sequence[str]) -> dict[str, Any]:
         """Only the settings that these flags give, so that a preset and derived defaults can follow later changes."""
-        words, names = respell(argv, get_type_hints(self.Args)), list[str]()
-        for word, following in zip(words, [*words[1:], ""], strict=False):
-            if not (match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL)):
-                continue
-            name = match[1] if match[1].replace("-", "_") in self.settings else match[1].removeprefix("no-")
-            names += by_setting({f"--{name}": None}, self.settings, f"The command for {Path(self.name).name}")
-            if name == "settings" and (file := match[2] or following) != "None":
-                names += read_settings_file(file, self.Args.algorithm, self.settings)
+        names = self.flagged(argv)
+        if (file := names.get("settings", "None")) != "None":
+            names |= read_settings_file(file, self.Args.algorithm, self.settings)
         args = parse_args(self.Args, argv)
         if taken := [name for name in sorted(COMMANDS) if getattr(args, name) is not None]:
             raise UsageError(f"This command names its runs' folders. Leave {flag(taken[0])} out, and give --output.")

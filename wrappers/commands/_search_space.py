@@ -36,19 +36,29 @@ class SearchSpace:
 
     @classmethod
     def of(cls, script: Script, file: str | None) -> "SearchSpace":
+        if file == "":
+            raise UsageError("--search-space is empty. Name a JSON file, or leave it out for the script's own.")
         entries = read_object(file) if file else script.Args.search_space
         if not entries:
             raise UsageError(f"{file or script.name} has no search space. Give --search-space FILE with a setting.")
         return cls(script, by_setting(entries, script.settings, file or "The script's search space"))
 
-    def require_fit(self, start: dict[str, Any]) -> None:
-        """Refuse a value, or the end of a range, that its setting cannot take."""
+    def require_fit(self, start: dict[str, Any], rehearse: bool = False) -> None:
+        """Refuse a value, or the end of a range, that its setting cannot take.
+
+        With `rehearse`, it must also pass the script's own checks. Those open the environments, so of ordered values
+        only the ends are tried.
+        """
         for name, entry in self.entries.items():
-            for value in entry if isinstance(entry, list) else (entry["low"], entry["high"]):
+            values = entry if isinstance(entry, list) else [entry["low"], entry["high"]]
+            for value in values:
                 try:
                     check_shared_settings(self._script.Args(**start | {name: value}))
+                    if rehearse and (value in (values[0], values[-1]) or not all(map(_is_number, values))):
+                        self._script.rehearse(start | {name: value})
                 except UsageError as error:
-                    raise UsageError(f"The search space does not fit: {error} Change its {name}.") from None
+                    cure = f"Change its {name}, which has {json.dumps(value)}."
+                    raise UsageError(f"The search space does not fit: {error} {cure}") from None
 
     def settings(self, params: dict[str, Any]) -> dict[str, Any]:
         """What Optuna drew, as settings. Three digits are all that tuning can tell apart, and they are easy to type."""

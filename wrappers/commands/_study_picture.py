@@ -36,6 +36,7 @@ def draw_study(study: Study, output: Path) -> None:
             shown = sorted(shown) if all(isinstance(value, int | float) for value in shown) else shown
             values = {place: shown.index(value) for place, value in values.items()}
             axes.set_xticks(range(len(shown)), list(map(json.dumps, shown)), parse_math=False)
+            axes.set_xlim(-0.5, len(shown) - 0.5)  # so that values which no trial drew still show
         elif entry.get("log"):
             axes.set_xscale("log")
             axes.update_datalim([(entry["low"], 0), (entry["high"], 0)], updatey=False)

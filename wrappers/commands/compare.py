@@ -7,9 +7,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from wrappers.commands._jobs import Result, require_writable
-from wrappers.commands._launcher import Launcher, launching_in
+from wrappers.commands._launcher import Launcher, launching_in, output_folder
 from wrappers.commands._scripts import Script
 from wrappers.commands._seeds import Experiment, Plan, carry_out, report
 from wrappers.envs._names import is_file, short_name
@@ -40,7 +41,7 @@ def main(argv: Sequence[str]) -> None:
         raise UsageError("Name the scripts or run folders first, as in: hybridrl compare ppo hyar --env-id Goal-v0")
     if not 0 < args.seeds <= 1000:
         raise UsageError(f"--seeds is how many to run, from 1 to 1,000, but is {args.seeds}.")
-    launcher, output = Launcher.of(args), Path(args.output).expanduser()
+    launcher, output = Launcher.of(args), output_folder(args.output)
     launcher.require_plain(output.absolute(), Path.cwd())
     if (output / CONFIG).exists():
         raise UsageError(f"{output} holds a run, whose curves would be replaced. Give another --output.")
@@ -87,7 +88,7 @@ def _sort(entries: list[str]) -> tuple[list[Path], list[str]]:
 
 
 def _plan(entry: str, shared_flags: list[str], seeds: int) -> Plan:
-    """An entry's own flags win over those that all share."""
+    """Flags win over settings files, as in a script. Among either, an entry's own win over those that all share."""
     name, dashes, rest = entry.partition(" --")
     try:
         own_flags = shlex.split(dashes + rest, posix=sys.platform != "win32")
@@ -96,7 +97,10 @@ def _plan(entry: str, shared_flags: list[str], seeds: int) -> Plan:
     script = Script(name.strip())
     try:
         shared, own = script.read_flags(shared_flags), script.read_flags(own_flags)
-        settings = shared | own | {"env_kwargs": shared.get("env_kwargs", {}) | own.get("env_kwargs", {})}
+        winning = script.flagged(shared_flags).keys() - script.flagged(own_flags).keys()
+        settings: dict[str, Any] = {"env_kwargs": {}}
+        for layer in shared, own, {key: value for key, value in shared.items() if key in winning}:
+            settings |= layer | {"env_kwargs": settings["env_kwargs"] | layer.get("env_kwargs", {})}
         script.rehearse(settings)
     except UsageError as error:
         add_location(error, entry)

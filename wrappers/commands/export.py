@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import gymnasium as gym
 import torch
 
 from wrappers.commands._export_check import TOLERANCE, Agreement, agreement, has_joint_mask, inputs_of, watch
@@ -21,6 +22,8 @@ from wrappers.training.run.checkpoint import load_run, read_checkpoint
 from wrappers.training.run.seeding import streams_kept
 from wrappers.training.run.writing import write_whole
 from wrappers.training.task.policy import UserPolicy
+from wrappers.training.task.space_data import space_to_data
+from wrappers.training.task.task import Task
 
 _NEAR_TIES = 0.01  # the share of decisions that another runtime's rounding may tip the other way
 _MOST_LISTED = 24
@@ -76,6 +79,7 @@ def export(
 
     recipe = Recipe(vars(args) | {"env_id": env_id or args.env_id})
     with streams_kept(torch.device("cpu"), args.seed), contextlib.closing(recipe.make()) as env:
+        _require_same_spaces(policy.task, env, recipe.env_id)
         decisions = watch(policy, env)
     whole = WholePolicy(policy, has_joint_mask(decisions))
     example = [batch[0] for batch in inputs_of(whole, decisions).values()]
@@ -90,6 +94,16 @@ def export(
     with write_whole(output) as file:
         file.write(model)
     return whole, found
+
+
+def _require_same_spaces(task: Task, env: gym.Env, env_id: str) -> None:
+    pairs = (task.observation_space, env.observation_space), (task.actions.space, env.action_space)
+    for name, (trained, found) in zip(("observation", "action"), pairs, strict=True):
+        if space_to_data(trained) != space_to_data(found):
+            raise UsageError(
+                f"The policy was trained on the {name} space {trained!s:.200}, and {env_id} has {found!s:.200}. "
+                "Name the environment that it was trained on with --env-id."
+            )
 
 
 def _script_of(run_dir: Path, given: str | None) -> Script:

@@ -11,7 +11,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from wrappers.commands._jobs import require_writable, was_interrupted
-from wrappers.commands._launcher import Launcher, launching_in
+from wrappers.commands._launcher import Launcher, launching_in, output_folder
 from wrappers.commands._scripts import Script, python_command
 from wrappers.commands._search_space import SearchSpace
 from wrappers.commands._seeds import Experiment, Plan, carry_out, number, report
@@ -48,14 +48,14 @@ def main(argv: Sequence[str]) -> None:
     if min(args.trials, args.finalists, args.seeds) < 1 or args.seeds > 1000:
         raise UsageError("--trials, --finalists and --seeds must be above 0, and --seeds at most 1,000.")
 
-    launcher, output, script = Launcher.of(args), Path(args.output).expanduser(), Script(words[0])
+    launcher, output, script = Launcher.of(args), output_folder(args.output), Script(words[0])
     launcher.require_plain(output.absolute(), Path.cwd())
     given, space = script.read_flags(words[1:]), SearchSpace.of(script, args.search_space)
     settings = script.resolved(given)
     description = {"script": script.name, "given": given, "space": space.entries, "settings": settings}
     _require_same_study(output, description)
     script.rehearse(given)
-    space.require_fit(given)
+    space.require_fit(given, rehearse=bool(args.search_space) and not (output / DESCRIPTION).exists())
     launcher.fit([settings], _ON_SLURM_AT_ONCE)
     require_writable(output, "--output")
 

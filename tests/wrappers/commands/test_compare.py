@@ -35,6 +35,20 @@ def test_settings_are_compared_on_every_seed_and_nothing_is_run_twice(aim, rows,
     assert found == [("aim, aim=-0.5", "3", "0.0"), ("aim, aim=0.25", "3", "0.75")]
 
 
+@pytest.mark.parametrize(
+    ("entry", "shared", "aimed"),
+    [
+        ("--settings own.json", ["--aim", "0.5"], 0.5),
+        ("--settings own.json", ["--settings", "shared.json"], 0.25),
+        ("--aim 0.75", ["--aim", "0.5"], 0.75),
+    ],
+)
+def test_flags_win_over_files_and_then_an_entrys_own_over_the_shared(entry, shared, aimed, aim):
+    Path("own.json").write_text('{"aim": 0.25}')
+    Path("shared.json").write_text('{"aim": -1}')
+    assert compare._plan(f"{aim} {entry}", shared, 1).settings["aim"] == aimed
+
+
 def test_a_failed_run_is_shown_and_leaves_no_mean(aim, rows):
     with pytest.raises(SystemExit, match="1"):
         main(["compare", aim, f"{aim} --diverges", "--seeds", "1", "--output", "out"])
@@ -61,6 +75,7 @@ def test_the_table_has_the_mean_of_the_middle_half(tmp_path, rows):
         (["ppo", "--run-dir", "here"], "give --output"),
         (["runs/absent"], "no folder runs/absent"),
         (["ppo", "--jobs", "0"], "above 0"),
+        (["ppo", "--output", ""], "--output is empty"),
         (["--seeds", "2"], "Name the scripts"),
     ],
 )

@@ -102,6 +102,13 @@ def test_a_search_space_that_does_not_fit_is_refused(entries, message, aim, refu
     assert not Path("study").exists()
 
 
+def test_a_value_that_only_the_script_can_fault_is_refused_too(refusal):
+    words = "tune", "ppo", "--env-id", "CartPole-v1", *BRIEF, *space(num_minibatches=[1, 2, 60_000])
+    assert "Change its num_minibatches, which has 60000" in refusal(*words)
+    assert "--search-space is empty" in refusal(*words[:-1], "")
+    assert not Path("study").exists()
+
+
 def test_a_folder_of_other_files_is_left_alone(aim, refusal):
     Path("best.json").touch()
     assert "holds other files" in refusal("tune", aim, "--output", ".")
