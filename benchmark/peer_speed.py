@@ -118,9 +118,9 @@ def make_peer(args: Any, device: str = "cpu", library: str = "stable_baselines3"
             policy_kwargs={"net_arch": [args.hidden_size] * args.hidden_layers},
             **shared,
         )
-    if args.algorithm == "sac":  # ours has one critic, and an actor of half its width
+    if args.algorithm == "sac":  # our actor has half the critics' width
         sizes = {"pi": [args.hidden_size // 2] * 2, "qf": [args.hidden_size] * 2}
-        return peers.SAC(policy_kwargs={"net_arch": sizes, "n_critics": 1}, **shared)
+        return peers.SAC(policy_kwargs={"net_arch": sizes}, **shared)
     layers = [args.hidden_size, args.second_hidden_size or args.hidden_size]
     return peers.TD3(policy_delay=args.policy_frequency, policy_kwargs={"net_arch": layers}, **shared)
 
