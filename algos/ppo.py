@@ -96,6 +96,12 @@ QUICK = PLAIN | {  # for small tasks, which these presets solve in seconds
 CLASSIC = QUICK | {
     "total_timesteps": 200_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 6, "eval_frequency": 50_000,
 }
+GOAL = QUICK | {  # a lost ball is penalised, so without reward_min the agent learns to lose it cheaply
+    "total_timesteps": 1_500_000, "reward_min": 0.0, "num_envs": 1024, "num_steps": 8, "num_minibatches": 8,
+    "update_epochs": 2, "hidden_size": 128, "activation": "relu", "gamma": 0.999, "gae_lambda": 0.8, "norm_adv": False,
+    "mixture_components": 12, "initial_log_std": 0.0, "ent_coef": 0.03, "parameter_ent_coef": 0.08,
+    "log_frequency": 2**14, "eval_frequency": 2**17, "validation_episodes": 500, "eval_episodes": 1000,
+}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
         "Platform-v0": QUICK | {
@@ -106,6 +112,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "log_frequency": 4096, "eval_frequency": 8192, "validation_episodes": 1000, "stop_return": 0.9995,
             "eval_episodes": 1000,
         },
+        "Goal-v0": GOAL | {"total_timesteps": 2_000_000, "mixture_components": 32},
+        "HardGoal-v0": GOAL,
         "CartPole-v1": QUICK | {
             "num_envs": 32, "num_steps": 16, "num_minibatches": 1, "learning_rate": 5e-3, "clip_coef": 0.3,
             "ent_coef": 0.0, "eval_frequency": 5120, "validation_episodes": 16, "stop_return": 500.0,
