@@ -30,7 +30,7 @@ LOGGED_STEPS, NAME = 20_000, "logs/rule-v0"
 
 
 def stacked(space: gym.Space, items: list[Any]) -> Any:
-    return concatenate(space, items, create_empty_array(space, len(items)))
+    return concatenate(space, items, create_empty_array(space, len(items)))  # type: ignore[arg-type]
 
 
 def episodes(env: gym.Env, rule: Callable[[Any], Any], steps: int, random: np.random.Generator) -> Iterator[Any]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from benchmark.applied import energy, inventory, offloading
 
-Observation = Action = dict[str, Any]
+Observation = dict[str, Any]
+Action = dict[str, Any]
 
 
 def _knowing(**facts: Any) -> Any:
