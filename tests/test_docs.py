@@ -41,6 +41,7 @@ def run_examples(page):
     [page for page in PAGES[1:] if blocks(page, "python") and page not in (WALKTHROUGH, COPYING, JOB)],
     ids=lambda page: page.name,
 )
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")  # it asks for an author, a link and more
 def test_python_examples_and_their_assertions(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with mock.patch.dict(os.environ):

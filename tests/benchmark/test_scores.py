@@ -104,7 +104,7 @@ def test_a_real_script_leaves_its_summary_settings_and_curve(tmp_path, monkeypat
     ("change", "message"),
     [
         ({"suites": ["hybird"]}, "no suite 'hybird'. Choose from: general, hybrid, classic"),
-        ({"scripts": ["sac"]}, "no script 'sac'"),
+        ({"scripts": ["trpo"]}, "no script 'trpo'"),
         ({"tasks": ["pong"]}, "no task 'pong'"),
         ({"tasks": ["cartpole"]}, "nothing to run"),
         ({"jobs": 0}, "--jobs"),

@@ -26,7 +26,7 @@ from wrappers.training import parse_args
     ],
 )
 def test_the_rollout_follows_the_budget_and_the_copies_unless_it_is_set(flags, steps):
-    assert parse_args(Args, ["--env-id", "Goal-v0", *flags.split()]).num_steps == steps
+    assert parse_args(Args, ["--env-id", "Moving-v0", *flags.split()]).num_steps == steps
 
 
 @pytest.mark.parametrize(("actions", "count"), [(HYBRID, 8), (box(2), 1), (Tuple((Discrete(2), box(17))), 1)])
