@@ -51,7 +51,7 @@ def brief_run(name: str, folder: Path, **settings: Any) -> Path:
         script.train(script.Args(**settings, preset=preset, run_dir=folder))
     checkpoint, generator = torch.load(folder / "checkpoint.pt"), torch.Generator().manual_seed(0)
     for key, weights in checkpoint["parts"]["agent"].items():
-        if "weight" in key:
+        if "weight" in key or key.endswith(("gaussians", "gate", "shift")):  # weights by other names, which start at 0
             weights += 0.15 * torch.randn(weights.shape, generator=generator)
     torch.save(checkpoint, folder / "checkpoint.pt")
     return folder
