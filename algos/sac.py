@@ -1,8 +1,8 @@
 """Soft Actor-Critic, for continuous, discrete and hybrid actions with any number of masked choices.
 
 The policy draws its choices, and then their parameters. It climbs the lower of two critics' values plus its own
-entropy, with one temperature for each part. Parameters follow their gradient, and choices are compared among a few
-drawn actions, so the cost follows the sum of the choices' sizes. Layers are normalised, and the critics predict
+entropy, with one temperature for each part. Parameters follow that value's gradient, and choices are compared among a
+few drawn actions, so the cost follows the sum of the choices' sizes. Layers are normalised, and the critics predict
 distributions.
 
 Haarnoja et al., "Soft Actor-Critic Algorithms and Applications", 2018, https://arxiv.org/abs/1812.05905
