@@ -25,4 +25,18 @@ class Depot(gym.Env):
         return self.cue.copy(), float(self.cue @ action["bay"] + self.cue[0] * action["speed"][0]), True, False, {}
 
 
+class TiedDepot(Depot):
+    """Its reset gives a mask for each choice, and its steps one that forbids the first two choices to be equal."""
+
+    def reset(self, *, seed=None, options=None):
+        self.allowed = np.ones((2, 4, 3), bool)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        assert self.allowed[tuple(action["bay"])]
+        self.allowed[[0, 1], [0, 1]] = False
+        return self.cue.copy(), 0.0, False, False, {"action_mask": self.allowed.copy()}
+
+
 gym.register("Depot-v0", Depot)
+gym.register("TiedDepot-v0", TiedDepot, max_episode_steps=5)

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from tests.released import ppo_3bc3777
-from tests.released.depot import Depot
+from tests.released.depot import Depot, TiedDepot
 from tests.scripts import script, skip_pictures, tiny_flags
 from wrappers.training import load_run, parse_args
 
@@ -64,3 +64,17 @@ def test_the_released_script_trains_anew_and_todays_opens_its_run(tmp_path, monk
     assert ppo_3bc3777.train(parse_args(ppo_3bc3777.Args, flags))["updates"] > 0
     old, new = (actions_of(module.load_policy(tmp_path), masked=True) for module in (ppo_3bc3777, script("ppo")))
     assert optree.tree_leaves(new) == pytest.approx(optree.tree_leaves(old), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["ppo", "reinforce"])
+def test_combinations_that_are_forbidden_only_after_the_reset_are_never_taken(name, tmp_path, monkeypatch):
+    skip_pictures(monkeypatch)
+    module = script(name)
+    flags = [*tiny_flags(name), "--env-id", "tests.released.depot:TiedDepot-v0", "--run-dir", str(tmp_path)]
+    with pytest.warns(UserWarning, match="ActionMaskInfo"):
+        assert module.train(parse_args(module.Args, flags))["updates"] > 0
+    policy, env = module.load_policy(tmp_path), TiedDepot()
+    observation, *_, info = env.step(policy(*env.reset(seed=0)))
+    with pytest.warns(UserWarning, match="ActionMaskInfo"):
+        first, second, _ = policy(observation, info)["bay"]
+    assert first != second

@@ -26,17 +26,20 @@ class Mask(NamedTuple):
         columns.require_listable()
         return _product(np.split(self.flags, columns.starts[1:]))
 
-    def as_rows(self, columns: Columns, where: str) -> np.ndarray:
+    def as_rows(self, columns: Columns) -> np.ndarray:
+        """Rows cannot forbid a combination alone. They then allow fewer than this mask does, and never more."""
         if not self.joint:
             return self.flags
         grid, axes = self.flags.reshape(columns.sizes), set(range(len(columns.sizes)))
-        rows = [np.asarray(grid.any(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
-        if not np.array_equal(_product(rows), self.flags):
-            raise UsageError(
-                f"The action mask{where} forbids combinations, which a mask for each choice cannot say. Wrap the "
-                "environment in wrappers.actions.ActionMaskInfo(env), which gives every mask over the joint choices."
-            )
+        first = np.unravel_index(grid.argmax(), grid.shape)
+        rows = [np.arange(size) == value for size, value in zip(grid.shape, first, strict=True)]
+        for axis in sorted(axes):  # from the first allowed combination, widen one choice at a time
+            rows[axis][:] = True
+            rows[axis] = np.asarray(grid[np.ix_(*rows)].all(axis=tuple(axes - {axis})))
         return np.concatenate([np.empty(0, bool), *rows])
+
+    def equals_rows(self, rows: np.ndarray, columns: Columns) -> bool:
+        return not self.joint or np.array_equal(Mask(rows, joint=False).as_joint(columns), self.flags)
 
 
 def read_form(structure: Structure, columns: Columns, mask: Any, where: str, concatenated_first: bool) -> Mask:

@@ -1,5 +1,6 @@
 """Follows the mask of an environment, or of each copy in a vector environment, from step to step."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ def checked_mask(
     layout: ActionLayout, mask: Any, where: str = "", ended: bool = False, joint: bool = True
 ) -> np.ndarray:
     """A new bool array: [K] if `joint`, else the choices' rows side by side."""
-    return _in_form(layout, _checked(layout, mask, where, ended), joint, where)
+    return _in_form(layout, _checked(layout, mask, where, ended), joint)
 
 
 def _checked(layout: ActionLayout, mask: Any, where: str, ended: bool, from_method: bool = False) -> Mask:
@@ -49,8 +50,18 @@ def _checked(layout: ActionLayout, mask: Any, where: str, ended: bool, from_meth
     return Mask(np.ones(columns.sizes.sum(), dtype=bool), joint=False)
 
 
-def _in_form(layout: ActionLayout, mask: Mask, joint: bool, where: str) -> np.ndarray:
-    return mask.as_joint(layout._columns) if joint else mask.as_rows(layout._columns, where)
+def _in_form(layout: ActionLayout, mask: Mask, joint: bool) -> np.ndarray:
+    if joint:
+        return mask.as_joint(layout._columns)
+    rows = mask.as_rows(layout._columns)
+    if not mask.equals_rows(rows, layout._columns):
+        warnings.warn(
+            "An action mask forbids combinations, but here each choice has its own mask, so some allowed combinations "
+            "are left out too. To keep them all, train with the environment inside "
+            "wrappers.actions.ActionMaskInfo(env), which gives every mask over the joint choices.",
+            stacklevel=1,
+        )
+    return rows
 
 
 class MaskTracker:
@@ -96,7 +107,7 @@ class MaskTracker:
         _require_steady(mask is not None, expected=is_first or self.mask is not None, ended=ended, where=where)
         form = _checked(self._layout, mask, where, ended, from_method)
         self.joint |= self._as_it_comes and form.joint
-        self.mask = _in_form(self._layout, form, self.joint, where)
+        self.mask = _in_form(self._layout, form, self.joint)
         if key and not ended and len(self._known) < _MOST_KNOWN and self.mask.size <= _LONGEST_KNOWN:
             self._known[key, from_method, self.joint] = self.mask.copy()
 
@@ -156,7 +167,7 @@ class VectorMaskTracker:
             self.joint = True
             if self.masks is not None:
                 self.masks = np.stack([Mask(rows, joint=False).as_joint(self._layout._columns) for rows in self.masks])
-        flags = _in_form(self._layout, form, self.joint, where)
+        flags = _in_form(self._layout, form, self.joint)
         if self.masks is None:
             self.masks = np.ones((self._envs.num_envs, len(flags)), dtype=bool)
         self.masks[copy] = flags

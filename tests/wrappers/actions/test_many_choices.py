@@ -31,12 +31,22 @@ def test_the_two_forms_of_a_mask_agree(seed):
         assert [row.tolist() for row in read(layout, mask, joint=False)] == [row.tolist() for row in rows]
 
 
-def test_a_mask_that_ties_choices_together_has_no_rows():
-    with pytest.raises(UsageError, match="forbids combinations"):
-        read(ActionLayout(MultiDiscrete([2, 3])), [1, 0, 0, 0, 1, 0], joint=False)
+def test_a_mask_that_ties_choices_together_keeps_the_rows_around_its_first_combination():
+    with pytest.warns(UserWarning, match="forbids combinations"):
+        rows = read(ActionLayout(MultiDiscrete([2, 3])), [0, 1, 1, 1, 1, 0], joint=False)
+    assert [row.tolist() for row in rows] == [[True, True], [False, True, False]]
 
 
-@pytest.mark.parametrize(("seed", "count"), enumerate([2, 3, 30, 200]))
+@pytest.mark.filterwarnings("ignore:An action mask forbids combinations")
+@pytest.mark.parametrize("seed", range(20))
+def test_rows_allow_some_combination_and_no_forbidden_one(seed):
+    joint = np.random.default_rng(seed).random((3, 2, 4)) < 0.7
+    rows = read(ActionLayout(MultiDiscrete([3, 2, 4])), joint, joint=False)
+    assert all(row.any() for row in rows)
+    assert joint[np.ix_(*rows)].all()
+
+
+@pytest.mark.parametrize(("seed", "count"), list(enumerate([2, 3, 30, 200])))
 def test_the_flat_adapters_take_each_choices_best_allowed_value(seed, count):
     random = np.random.default_rng(seed)
     sizes = random.integers(3, 9, count)

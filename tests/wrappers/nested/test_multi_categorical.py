@@ -16,7 +16,7 @@ def draw(seed, count):
     return sizes, torch.randn(8, sum(sizes)), rows
 
 
-@pytest.mark.parametrize(("seed", "count"), enumerate([1, 2, 5, 40, 200]))
+@pytest.mark.parametrize(("seed", "count"), list(enumerate([1, 2, 5, 40, 200])))
 def test_each_choice_is_its_own_masked_categorical(seed, count):
     sizes, logits, rows = draw(seed, count)
     many, allowed = MultiCategorical(sizes), torch.cat(rows, dim=1)

@@ -89,24 +89,25 @@ def _read_run(folder: Path, task: Task, device: torch.device) -> Replay:
     if saved.joint == task.joint or not len(replay):
         return replay
     converted = Replay(task, size if task.image_shape else len(replay), copies, device)
-    try:
-        for step in _in_view_of(task, recorded_steps(replay)):
-            converted.add(step)
-    except UsageError:
-        raise UsageError(
-            f"The masks of the dataset {folder} forbid combinations of choices, and the environment's do not. {_MISFIT}"
-        ) from None
+    for step in _in_view_of(task, recorded_steps(replay), folder):
+        converted.add(step)
     return converted
 
 
-def _in_view_of(task: Task, steps: Iterator[Step]) -> Iterator[Step]:
+def _in_view_of(task: Task, steps: Iterator[Step], folder: Path) -> Iterator[Step]:
     """Steps with joint choices as ones with independent choices, or the reverse. Their masks change form too."""
     columns, readings = task.actions._columns, task._num_readings
 
     @functools.lru_cache(maxsize=1024)  # most tasks have few masks
     def mask(flags: bytes) -> np.ndarray:
         given = Mask(np.frombuffer(flags, bool), joint=not task.joint)
-        return given.as_joint(columns) if task.joint else given.as_rows(columns, where="")
+        own = given.as_joint(columns) if task.joint else given.as_rows(columns)
+        if not given.equals_rows(own, columns):
+            raise UsageError(
+                f"The masks of the dataset {folder} forbid combinations of choices, and the environment's do not. "
+                f"{_MISFIT}"
+            )
+        return own
 
     def vectors(given: np.ndarray) -> np.ndarray:
         if not task.masked:
