@@ -25,6 +25,7 @@ from wrappers.training.settings.args import RunArgs, check_shared_settings
 from wrappers.training.settings.command_line import respell
 from wrappers.training.settings.ranges import flag
 from wrappers.training.task.environments import Environments, is_compiled, read_task
+from wrappers.training.task.units import advice_on_units
 
 _SLOW_STEP_SECONDS = 1e-3  # from here on, a process for each copy pays for its messages
 _MOST_READINGS_SHOWN = 8
@@ -87,6 +88,8 @@ def _examine(args: _Args, seconds: float) -> list[Finding]:
     if trial.step_seconds > _SLOW_STEP_SECONDS and not (is_batched or any("--num-envs" in x.flags for x in findings)):
         copies = {"--vectorization": "async", "--num-envs": str(min(max(os.cpu_count() or 1, 2), 8))}
         findings.append(Finding("Steps are slow enough to gain from a process for each copy.", copies))
+    if advice := advice_on_units(task):
+        findings.append(Finding(advice))
     return list({each.text: each for each in findings}.values())
 
 

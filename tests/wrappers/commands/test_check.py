@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from algos import ppo
+from benchmark.applied.offloading import Offloading
 from tests.scripts import ROOT
 from tests.wrappers.training import toy
 from tests.wrappers.training.simulators import Clock, Licensed, Tightrope, Trader
@@ -170,3 +171,8 @@ def test_the_module_and_the_console_script_are_one_program():
     assert scripts == {"hybridrl": name_of(main)}
     shown = subprocess.run([sys.executable, "-m", "wrappers", "--help"], cwd=ROOT, capture_output=True, text=True)
     assert "{check,plot" in shown.stdout
+
+
+def test_many_like_units_are_pointed_to_their_script(check):
+    _, _, notes, _ = check(Offloading, "--max-episode-steps", "5")
+    assert "8 like units. If they are, also try algos/ppo_units.py" in notes

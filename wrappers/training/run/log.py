@@ -22,6 +22,7 @@ from wrappers.training.settings.presets import preset_settings
 from wrappers.training.task.environments import Episodes
 from wrappers.training.task.info import logged_means, logged_names
 from wrappers.training.task.task import Task
+from wrappers.training.task.units import advice_on_units
 
 _RECENT_EPISODES = 100
 _REDRAW_SECONDS = 0.2
@@ -32,6 +33,8 @@ def introduce(args: RunArgs, task: Task, device: torch.device, folder: Path, glo
     preset = "general" if args.preset == "default" and not preset_settings(args) else args.preset
     say(f"{args.algorithm} on {short_name(args.env_id)}: device {device}, preset {preset}, seed {args.seed}")
     say(task.describe())
+    if args.algorithm == "ppo" and not args.evaluate and (advice := advice_on_units(task)):
+        say(advice)
     say(f"Run folder: {folder}" + f", from step {global_step:,}" * bool(args.resume))
     if args.stop_return is not None and not args.evaluate:
         say(

@@ -20,6 +20,7 @@ from wrappers.training.task.slots import ParameterSlots, constant
 from wrappers.training.task.task import Task
 
 MAX_UNITS = 10_000
+_MANY_UNITS = 8  # ppo.py does well on the 4 of Inventory, and not on the 8 of Offloading
 _CURE = "Use algos/ppo.py, which takes any space."
 
 
@@ -124,6 +125,20 @@ class Units(nn.Module):
         own, common = (_names(part for part in self._readings if part.is_own is is_own) for is_own in (True, False))
         seen = f"{self.own_size} numbers of its own ({own}) and {self.common_size} common ones ({common or 'none'})"
         return f"sees {seen}{' and a mask' * self._task.masked}, and {self._action_text()}"
+
+
+def advice_on_units(task: Task) -> str | None:
+    """For a user of ppo.py, if the task has many like units that each make a choice."""
+    try:
+        units = Units(task)
+    except UsageError:
+        return None
+    if units.count < _MANY_UNITS or not units.choice_sizes or task.image_shapes:
+        return None
+    return (
+        f"This looks like {units.count:,} like units. If they are, also try algos/ppo_units.py with the same "
+        "environment: it shares one network among them, which can learn far better."
+    )
 
 
 def match_units(task: Task, trained: Task) -> None:

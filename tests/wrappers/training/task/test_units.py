@@ -3,9 +3,11 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
+from tests.scripts import script, skip_pictures, tiny_flags
 from wrappers import UsageError
 from wrappers.actions import ActionLayout
-from wrappers.training import Task, Units
+from wrappers.training import Task, Units, parse_args
+from wrappers.training.task.units import advice_on_units
 
 
 def box(*shape):
@@ -95,3 +97,27 @@ def test_a_mask_over_combinations_and_too_many_units_are_refused():
         read(box(2), MultiDiscrete([3, 3]), masked=True, joint=True)
     with pytest.raises(UsageError, match="the limit is 10,000"):
         read(box(10_001), Box(0, 1, (10_001,), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "advised"),
+    [
+        (box(8, 2), MultiDiscrete([3] * 8), True),
+        (box(7, 2), MultiDiscrete([3] * 7), False),
+        (box(5), MultiDiscrete([3] * 8), False),  # no readings of their own
+        (box(8), box(8), False),  # a robot's joints are not alike
+    ],
+)
+def test_only_many_like_units_with_choices_are_pointed_to_their_script(observations, actions, advised):
+    advice = advice_on_units(Task(observations, ActionLayout(actions), joint=False))
+    assert ("8 like units" in (advice or "")) == advised
+    assert bool(advice) == advised
+
+
+@pytest.mark.parametrize(("name", "advised"), [("ppo", True), ("ppo_units", False)])
+def test_a_run_of_ppo_gives_that_advice(name, advised, tmp_path, monkeypatch, capsys):
+    skip_pictures(monkeypatch)
+    module = script(name)
+    flags = [*tiny_flags(name), "--env-id", "benchmark.applied:Offloading-v0", "--run-dir", str(tmp_path)]
+    module.train(parse_args(module.Args, flags))
+    assert ("also try algos/ppo_units.py" in capsys.readouterr().out) == advised
