@@ -1,7 +1,7 @@
 """Score a trained policy against its task's expert: the expert's cost divided by the policy's, on the same episodes.
 
     python -m benchmark.applied.score runs/offloading
-    python -m benchmark.applied.score runs/offloading --env-kwargs '{"devices": 32}'
+    python -m benchmark.applied.score runs/offloading --env-kwargs devices=32
 
 Other arguments than the run's suit only a policy that takes any number of units.
 """
@@ -21,6 +21,7 @@ from wrappers import UsageError
 from wrappers.actions import ActionMaskInfo
 from wrappers.envs import make_env
 from wrappers.training.plot.curves import read_settings
+from wrappers.training.settings.command_line import respell
 
 FIRST_SEED = 2**40  # a run's own episodes have seeds below 2**32
 
@@ -30,7 +31,7 @@ class Args:
     run_dir: tyro.conf.Positional[Path]
     """a run on one of the applied tasks"""
     env_kwargs: str = "{}"
-    """JSON that changes the environment's arguments"""
+    """changes to the environment's arguments, as key=value or JSON"""
     episodes: int | None = None
     """episodes that each side plays; by default 100, or 5 at a junction"""
 
@@ -64,6 +65,6 @@ def score(args: Args) -> float:
 
 if __name__ == "__main__":
     try:
-        print(score(tyro.cli(Args, description=__doc__)))
+        print(score(tyro.cli(Args, args=respell(sys.argv[1:], {"env_kwargs": dict[str, Any]}), description=__doc__)))
     except UsageError as error:
         sys.exit(f"error: {error}")

@@ -14,6 +14,7 @@ from wrappers.actions.layout import ActionLayout
 from wrappers.errors import UsageError
 
 KEY = "action_mask"
+JOINT_MASKS = "wrappers.actions:ActionMaskInfo"
 _WRAP_THE_COPIES = "Wrap each copy in ActionMaskInfo."
 _MOST_KNOWN, _LONGEST_KNOWN = 64, 256  # masks that one copy remembers, and their entries
 
@@ -56,9 +57,9 @@ def _in_form(layout: ActionLayout, mask: Mask, joint: bool) -> np.ndarray:
     rows = mask.as_rows(layout._columns)
     if not mask.equals_rows(rows, layout._columns):
         warnings.warn(
-            "An action mask forbids combinations, but here each choice has its own mask, so some allowed combinations "
-            "are left out too. To keep them all, train with the environment inside "
-            "wrappers.actions.ActionMaskInfo(env), which gives every mask over the joint choices.",
+            "An action mask forbids combinations, but here each choice has its own mask, so most allowed combinations "
+            f"may be left out too. To keep them all, train with --env-wrappers {JOINT_MASKS}, which gives every mask "
+            "over the joint choices.",
             stacklevel=1,
         )
     return rows

@@ -13,12 +13,14 @@ import pytest
 
 from algos import ppo
 from benchmark.applied.offloading import Offloading
+from tests.released.depot import TiedDepot
 from tests.scripts import ROOT
 from tests.wrappers.training import toy
 from tests.wrappers.training.simulators import Clock, Licensed, Tightrope, Trader
 from wrappers.commands import _trial, main
 from wrappers.envs._names import name_of
 from wrappers.training import parse_args
+from wrappers.training.task.reading import read_task
 
 
 @pytest.fixture
@@ -176,3 +178,9 @@ def test_the_module_and_the_console_script_are_one_program():
 def test_many_like_units_are_pointed_to_their_script(check):
     _, _, notes, _ = check(Offloading, "--max-episode-steps", "5")
     assert "8 like units. If they are, also try algos/ppo_units.py" in notes
+
+
+def test_combinations_that_are_forbidden_only_after_the_reset_get_their_wrapper(check):
+    _, problems, _, args = check(TiedDepot, "--max-episode-steps", "5")
+    assert "forbids combinations" in problems
+    assert read_task(args).joint

@@ -65,14 +65,18 @@ class Origin:
                     ) from error
 
 
-def recentre_constants(parts: Mapping[str, Stateful], observation: np.ndarray) -> None:
+def observation_scalers(parts: Mapping[str, Stateful]) -> set[ObservationScaler]:
+    modules = (each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules())
+    return {each for each in modules if isinstance(each, ObservationScaler)}
+
+
+def recentre_constants(scalers: set[ObservationScaler], observation: np.ndarray) -> None:
     """Have readings that never varied in the old run scale to 0 again, whatever they are now.
 
     The networks have only seen 0 there, so the weights of such an input are still the random ones they began with.
     """
-    modules = {each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules()}
-    for scaler in modules:
-        if isinstance(scaler, ObservationScaler) and scaler.count > 0:
+    for scaler in scalers:
+        if scaler.count > 0:
             readings = torch.as_tensor(observation[:, -len(scaler.mean) :]).to(scaler.mean)
             was_constant = (scaler.squares / scaler.count).clamp(min=0).sqrt() <= 1e-7 * scaler.mean.abs()
             moved = was_constant & (readings == readings[0]).all(dim=0)

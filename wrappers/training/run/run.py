@@ -19,9 +19,10 @@ from wrappers.training.run.history import History
 from wrappers.training.run.lending import Lending
 from wrappers.training.run.log import introduce, require_finite
 from wrappers.training.run.memory_limits import check_sizes, is_out_of_memory, limit_networks, recycle_memory
-from wrappers.training.run.origin import Origin, recentre_constants
+from wrappers.training.run.origin import Origin, observation_scalers, recentre_constants
 from wrappers.training.run.progress import Progress, as_plain_data, multiples_passed
 from wrappers.training.run.record import Record
+from wrappers.training.run.reward_sizes import RewardSizes
 from wrappers.training.run.seeding import Purpose, random_states, seed_for, set_random_states, streams_kept
 from wrappers.training.run.signals import Abandoned, Signals
 from wrappers.training.run.verdict import Verdict
@@ -78,7 +79,7 @@ class Run(Progress):
                 with streams_kept(self.device):
                     require_info_keys(args, self.task)
             self._best = Best(self.folder, args.algorithm)
-            self._history = History.of(saved, args)
+            self._history, self._reward_sizes = History.of(saved, args), RewardSizes()
             self._supervisor = Supervisor(args.max_restarts, args.step_timeout, self._signals.is_overdue)
             self.envs = Environments(args, self.task, args.num_envs, training=True, supervisor=self._supervisor)
             cleanup.callback(self.envs.close)
@@ -118,7 +119,7 @@ class Run(Progress):
         args, saved, self._saved = self.args, self._saved, None
         self._network_limit.remove()
         self._checkpoints = Checkpoints(self.folder, args, self.task, parts)
-        early_notes = self.notes
+        self._scalers, early_notes = observation_scalers(parts), self.notes
         if saved:
             self._restore_counters(saved)
             self._checkpoints.restore(saved)
@@ -141,7 +142,7 @@ class Run(Progress):
             self._record.log.write()
             self.envs.reset(seed_for(args.seed, Purpose.TRAINING, self.global_step))
             if self.origin:
-                recentre_constants(parts, self.envs.observation)
+                recentre_constants(self._scalers, self.envs.observation)
         if saved:
             set_random_states(saved["progress"], self.device)
         self._signals.hold()
@@ -186,6 +187,7 @@ class Run(Progress):
         self._acted = True
         self._record.log.add_episodes(episodes, self.global_step, self.envs.logged)
         self._history.add_episodes(episodes)
+        self._reward_sizes.add(step.reward)
         if self._lending.is_on and self._unfinished():
             return self._lending.after_step(step, self.global_step, self._history.longest)
         return step
@@ -258,14 +260,16 @@ class Run(Progress):
             self._record.log.show(self.global_step, np.inf)
             self._record.log.close()
         if self._training:  # first, so that nothing in the evaluation can cost the training
+            if wide := max((int(each.knee.count_nonzero()) for each in self._scalers), default=0):
+                self.note("logarithmic_readings", wide, "they span orders of magnitude")
             self._end_row(seconds)
             self._save(seconds)
         self._signals.release()
 
         result = self._evaluator.score(policy, Purpose.EVALUATION, self.global_step)
         random = self._evaluator.score_random_play(result, self.global_step)
-        taught = self._score_teacher()
-        verdict = Verdict(self.args, result, random, self._history, self.global_step, self._stopped, taught)
+        taught, wild = self._score_teacher(), self._reward_sizes.wild_penalties()
+        verdict = Verdict(self.args, result, random, self._history, self.global_step, self._stopped, taught, wild)
         summary = {
             "global_step": self.global_step,
             "updates": self.updates,

@@ -7,6 +7,7 @@ import numpy as np
 
 from wrappers.training.run.evaluation import Score
 from wrappers.training.run.history import History
+from wrappers.training.run.reward_sizes import WildPenalties
 from wrappers.training.settings.args import RunArgs
 
 # A change counts if it is this many standard errors, and this share of what was gained over random play.
@@ -27,9 +28,10 @@ class Verdict:
         global_step: int,
         stopped: bool,
         teacher: Score | None = None,
+        wild: WildPenalties | None = None,
     ) -> None:
         self._args, self._final, self._history, self._step = args, final, history, global_step
-        self._random, self._teacher = random or _NO_SCORE, teacher
+        self._random, self._teacher, self._wild = random or _NO_SCORE, teacher, wild
         self.findings = {name: text for name, text in self._look(stopped).items() if text} if random else {}
 
     def figures(self) -> dict[str, Any]:
@@ -60,7 +62,8 @@ class Verdict:
         return "\n".join(lines + ["docs/tuning.md has more on what to try."] * bool(self.findings))
 
     def _look(self, stopped: bool) -> dict[str, str | None]:
-        found = {"sampling_did_better": None, "no_better_than_random": self._no_better_than_random()}  # cause first
+        found = {"wild_penalties": self._wild_penalties(), "sampling_did_better": None}  # causes first
+        found["no_better_than_random"] = self._no_better_than_random()
         if not found["no_better_than_random"]:
             found["rarely_succeeds"] = self._rarely_succeeds()
         found["worse_than_teacher"] = self._worse_than_teacher()
@@ -69,6 +72,16 @@ class Verdict:
             if not (stopped or found["fell"] or found["no_better_than_random"]):
                 found["still_improving"] = self._still_improving()
         return found
+
+    def _wild_penalties(self) -> str | None:
+        if not (wild := self._wild) or getattr(self._args, "reward_min", None) is not None:
+            return None
+        has_flag = hasattr(self._args, "reward_min")
+        clip = "--reward-min " if has_flag else "--env-wrappers gymnasium.wrappers:ClipReward min_reward="
+        return (
+            f"Training met {wild.times:,} penalties of -{wild.size:g} or worse, and all other rewards were within "
+            f"±{wild.others:g}. Such penalties can drown the rest. If the score is poor, try {clip}-{wild.others:g}"
+        )
 
     def _no_better_than_random(self) -> str | None:
         final, random = self._final, self._random

@@ -4,6 +4,7 @@ import json
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -17,6 +18,7 @@ from wrappers.training import Run, parse_args, read_metrics
 from wrappers.training.run import evaluator
 from wrappers.training.run.evaluation import Score
 from wrappers.training.run.history import History
+from wrappers.training.run.reward_sizes import RewardSizes
 from wrappers.training.run.verdict import Verdict
 
 
@@ -157,6 +159,47 @@ def test_each_finding_names_what_to_try(curve, final, more, name, cure):
 def test_sampling_is_named_where_it_matches_random_play_but_not_where_both_are_far_below():
     assert next(iter(verdict([], noisy(-50), noisy(-9), noisy(-12)).findings)) == "sampling_did_better"
     assert list(verdict([], noisy(-50), noisy(-9), noisy(-35)).findings) == ["no_better_than_random"]
+
+
+@pytest.mark.parametrize(
+    ("rare", "expected"),
+    [
+        ([-1e6] * 5, (5, 1e6, 10)),
+        ([-2000] * 3 + [-1e9] * 3, (6, 1000, 10)),
+        ([-1e6] * 4, None),  # the scaler clips these
+        ([-900] * 5, None),
+        ([-1e6] * 5 + [1e6], None),  # a prize is as large
+        ([-1e6] * 100, None),  # one in eleven is no rarity
+    ],
+)
+def test_penalties_are_wild_if_rare_and_far_beyond_all_other_rewards(rare, expected):
+    sizes = RewardSizes()
+    for reward in [*rare, 1e-9, *[0.0, -0.3, 2.0] * 500]:
+        sizes.add(np.array([reward]))
+    assert sizes.wild_penalties() == expected
+
+
+class Faulty(gym.Env):
+    """One reading spans six powers of ten, and each copy's tenth step costs a million."""
+
+    observation_space, action_space, steps = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([10 ** self.np_random.uniform(-6, 0), self.np_random.uniform(0.5, 1)]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.reset()[0], -1e6 if self.steps == 10 else 1.0 + action, True, False, {}
+
+
+@pytest.mark.parametrize("reward_min", [None, -10.0])
+def test_a_run_names_wild_penalties_until_they_are_clipped_and_counts_wide_readings(reward_min, capsys):
+    settings = {"total_timesteps": 256, "num_envs": 8, "eval_episodes": 8, "reward_min": reward_min}
+    summary = ppo.train(ppo.Args(env_id=Faulty, **settings))
+    assert ("wild_penalties" in summary["verdict"]) == (reward_min is None)
+    assert ("try --reward-min -10\n" in capsys.readouterr().out) == (reward_min is None)
+    assert summary["logarithmic_readings"] == 1
 
 
 def test_a_good_run_raises_no_alarm():
