@@ -27,7 +27,7 @@ class Mask(NamedTuple):
         return _product(np.split(self.flags, columns.starts[1:]))
 
     def as_rows(self, columns: Columns) -> np.ndarray:
-        """Rows cannot forbid a combination alone. They then allow fewer than this mask does, and never more."""
+        """If this mask forbids combinations, which rows cannot say, they allow only a part of what it allows."""
         if not self.joint:
             return self.flags
         grid, axes = self.flags.reshape(columns.sizes), set(range(len(columns.sizes)))
