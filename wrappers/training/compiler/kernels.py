@@ -271,6 +271,40 @@ def _plain_product(out: Tensor, left: Tensor, right: Tensor) -> Loops:
     return _product(out, None, left, right)
 
 
+# Layer normalisation. As separate operations, it would pass over its input some twenty times.
+
+
+def _by_rows(function: str, size: int, tensors: dict[str, Tensor], *numbers: float) -> Loops:
+    """Call a function of the prelude with a pointer to a row of each tensor. Those with one row share it."""
+    if not size or any(each.dtype != torch.float32 for each in tensors.values()):
+        return None
+    loops, operands = [], dict[str, Tensor | float]()
+    for name, each in tensors.items():
+        if not each.is_contiguous():  # only inputs can be
+            loops += _copy(copy := each.new_empty(each.shape), each)
+            each = copy
+        operands[name] = each.view(-1) if name in ("mean", "gain") else each.view(-1, size)[:, 0]
+    named = {f"number{place}": number for place, number in enumerate(numbers)}
+    statement = f"{function}({', '.join([*(f'&{name}' for name in tensors), *named])})"
+    return loops + loop(statement, [tensors["mean"].numel()], operands | named, independent=False)
+
+
+def _layer_norm(results: tuple[Tensor, ...], x: Tensor, shape: Sequence[int], *rest: Any) -> Loops:
+    (out, mean, gain), (weight, bias, eps), size = results, rest, math.prod(shape)
+    weight, bias = x.new_ones(size) if weight is None else weight, x.new_zeros(size) if bias is None else bias
+    tensors = {"out": out, "mean": mean, "gain": gain, "x": x, "weight": weight, "bias": bias}
+    return _by_rows(f"layer_norm<{size}>", size, tensors, eps)
+
+
+def _layer_norm_backward(results: Any, gradient: Tensor, x: Tensor, shape: Sequence[int], *rest: Any) -> Loops:
+    (mean, gain, weight, *_), size = rest, math.prod(shape)
+    of_x, of_weight, of_bias = (x.new_empty(size) if each is None else each for each in results)
+    tensors = {"of_x": of_x, "of_weight": of_weight, "of_bias": of_bias, "of_out": gradient, "x": x}
+    tensors |= {"mean": mean, "gain": gain, "weight": x.new_ones(size) if weight is None else weight}
+    loops = _by_rows(f"layer_norm_backward<{size}>", size, tensors)
+    return loops and _copy(of_weight, 0) + _copy(of_bias, 0) + loops
+
+
 # Adam
 
 _ADAM_SETUP = """const T rate = lr / (1 - __builtin_pow(beta1, step)), gain = 1 / Sqrt(1 - __builtin_pow(beta2, step));
@@ -318,6 +352,8 @@ _SHARED_KERNELS: dict[str, Callable[..., Loops]] = {
     "mm.default bmm.default": _plain_product,
     "mv.default": lambda out, left, right: _plain_product(out[:, None], left, right[:, None]),
     "addmm.default baddbmm.default": _product,
+    "native_layer_norm.default": _layer_norm,
+    "native_layer_norm_backward.default": _layer_norm_backward,
     "_fused_adam_.default _fused_adam_.tensor_lr": partial(_adam, False),
     "_fused_adamw_.default _fused_adamw_.tensor_lr": partial(_adam, True),
 }

@@ -58,6 +58,9 @@ def loop(
     if "total" in moving and not strides[list(moving).index("total")]:  # keep it in a register
         before, after, entries["total"] = f"auto sum = {entries['total']};", f"{entries['total']} = sum;", "sum"
         pragma = "#pragma omp simd reduction(+: sum)" * (independent and size >= _WORTH_A_VECTOR)
+    for column, name in enumerate(moving):
+        if name not in in_memory and not strides[column]:  # or the compiler would read it anew after every store
+            before, entries[name] = f"{before} const auto {name}_here = {entries[name]};", f"{name}_here"
     statement = re.sub(r"\w+", lambda word: entries.get(word[0], word[0]), statement)
     lines += [setup, *outer, "{", before, pragma, f"{inner} {{ {statement}; }}", after, "}", "return failed;"]
     return [Loop("\n".join(filter(None, lines)), list(tensors.values()))]

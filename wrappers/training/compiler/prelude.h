@@ -88,26 +88,75 @@ template <bool right, int count, class T> INLINE int bucket(T x, const T* bounds
     return count - beyond;
 }
 
+// ZIP(i) names the entries of two vectors in turn, from entry i of each.
+#define ZIP4(i) i, i + lanes, i + 1, i + 1 + lanes
 #if defined(__AVX512F__)
 constexpr int lanes = 16;
+#define ZIP(i) ZIP4(i), ZIP4(i + 2), ZIP4(i + 4), ZIP4(i + 6)
 #elif defined(__AVX__)
 constexpr int lanes = 8;
+#define ZIP(i) ZIP4(i), ZIP4(i + 2)
 #else
 constexpr int lanes = 4;
+#define ZIP(i) ZIP4(i)
 #endif
 typedef float Vector __attribute__((vector_size(4 * lanes)));
 typedef float Unaligned __attribute__((vector_size(4 * lanes), aligned(4)));
 
+#if defined(__clang__)
+#define SHUFFLE __builtin_shufflevector
+#else
+typedef int Places __attribute__((vector_size(4 * lanes)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Places{__VA_ARGS__})
+#endif
+
+// OpenMP's reduction would end by taking a vector's entries one by one. This halves their number in each round.
+template <class Join> INLINE float joined(Vector x, Join join) {
+    _Pragma("GCC unroll 4") for (int size = 1; size < lanes; size *= 2)
+        x = join(SHUFFLE(x, x, ZIP(0)), SHUFFLE(x, x, ZIP(lanes / 2)));
+    return x[0];
+}
+
 // Of a row that fills at least one vector. The last vector overlaps the others.
 template <int64 count> INLINE float row_maximum(const float* x) {
+    auto larger = [](Vector a, Vector b) { return (a > b) | (a != a) ? a : b; };
     Vector best = *(const Unaligned*)(x + count - lanes);
-    for (int64 i = 0; i < count - lanes; i += lanes) {
-        Vector next = *(const Unaligned*)(x + i);
-        best = (next > best) | (next != next) ? next : best;
+    for (int64 i = 0; i < count - lanes; i += lanes) best = larger(*(const Unaligned*)(x + i), best);
+    return joined(best, larger);
+}
+
+// The mean of a term over the entries of some rows. The term gets whole vectors, and then the rest as floats.
+template <int64 count, class Term, class... Rows> INLINE float row_mean(Term term, Rows... rows) {
+    Vector sums = {};
+    for (int64 i = 0; i + lanes <= count; i += lanes) sums += term(Vector(*(const Unaligned*)(rows + i))...);
+    float sum = joined(sums, [](Vector a, Vector b) { return a + b; });
+    for (int64 i = count - count % lanes; i < count; i++) sum += term(rows[i]...);
+    return sum / count;
+}
+
+// Layer normalisation of one row. `gain` is 1 / its deviation.
+
+template <int64 size> INLINE void layer_norm(
+    float* out, float* mean, float* gain, const float* x, const float* weight, const float* bias, float eps
+) {
+    const float centre = *mean = row_mean<size>([](auto x) { return x; }, x);
+    const float scale = *gain = 1 / Sqrt(row_mean<size>([=](auto x) { return (x - centre) * (x - centre); }, x) + eps);
+    _Pragma("omp simd") for (int64 i = 0; i < size; i++) out[i] = (x[i] - centre) * scale * weight[i] + bias[i];
+}
+
+// It adds to the gradients of the weight and the bias, which all rows share.
+template <int64 size> INLINE void layer_norm_backward(
+    float* of_x, float* of_weight, float* of_bias, const float* of_out,
+    const float* x, const float* mean, const float* gain, const float* weight
+) {
+    const float centre = *mean, scale = *gain;
+    const float shift = row_mean<size>([](auto g, auto w) { return g * w; }, of_out, weight);
+    const float along = row_mean<size>([=](auto g, auto w, auto x) { return g * w * (x - centre); }, of_out, weight, x);
+    _Pragma("omp simd") for (int64 i = 0; i < size; i++) {
+        const float gradient = of_out[i], normal = (x[i] - centre) * scale;
+        of_x[i] = (gradient * weight[i] - shift - normal * along * scale) * scale;
+        of_weight[i] += gradient * normal, of_bias[i] += gradient;
     }
-    float result = best[0];
-    for (int i = 1; i < lanes; i++) result = maximum(result, best[i]);
-    return result;
 }
 
 // Matrix products. A tile of the result stays in vector registers while a strip of the right factor passes by.
@@ -141,11 +190,30 @@ INLINE void tile(float* out, const float* left, const Vector* strip, const float
     }
 }
 
+// Zipping a square's upper rows with its lower ones, log2(lanes) times over, transposes it.
+static void transpose(Vector* to, int64 to_stride, const float* from, int64 from_stride) {
+    Vector rows[lanes], zipped[lanes];
+    _Pragma("GCC unroll 16") for (int i = 0; i < lanes; i++) rows[i] = *(const Unaligned*)(from + i * from_stride);
+    _Pragma("GCC unroll 4") for (int size = 1; size < lanes; size *= 2) {
+        _Pragma("GCC unroll 8") for (int i = 0; i < lanes / 2; i++) {
+            zipped[2 * i] = SHUFFLE(rows[i], rows[i + lanes / 2], ZIP(0));
+            zipped[2 * i + 1] = SHUFFLE(rows[i], rows[i + lanes / 2], ZIP(lanes / 2));
+        }
+        _Pragma("GCC unroll 16") for (int i = 0; i < lanes; i++) rows[i] = zipped[i];
+    }
+    _Pragma("GCC unroll 16") for (int i = 0; i < lanes; i++) to[i * to_stride] = rows[i];
+}
+
 template <int64 rows, int columns, int64 depth, class Out, class Left, class Right, class Bias>
 static void strip_product(float* out, const float* left, const float* right, const float* bias) {
     constexpr int vectors = (columns + lanes - 1) / lanes, height = vectors == 1 ? 8 : 6;
     Vector strip[depth * vectors];
-    for (int64 k = 0; k < depth; k++) {
+    int64 k = 0;
+    if constexpr (Right::down == 1 && columns % lanes == 0)  // as a layer's weights lie
+        for (; k + lanes <= depth; k += lanes)
+            for (int v = 0; v < vectors; v++)
+                transpose(strip + k * vectors + v, vectors, right + k + v * lanes * Right::across, Right::across);
+    for (; k < depth; k++) {
         if constexpr (columns % lanes) strip[k * vectors + vectors - 1] = Vector{};
         for (int j = 0; j < columns; j++)
             ((float*)strip)[k * vectors * lanes + j] = right[k * Right::down + j * Right::across];

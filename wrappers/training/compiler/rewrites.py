@@ -62,29 +62,6 @@ def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     return small.log1p().neg_().add_(x.clamp(max=0)), small
 
 
-def _layer_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
-    dims = list(range(-len(shape), 0))
-    mean = x.mean(dims, True)
-    out = x.contiguous() - mean
-    gain = torch.linalg.vector_norm(out, 2, dims, True).square().div_(math.prod(shape)).add_(eps).rsqrt_()
-    out.mul_(gain)
-    if weight is not None:
-        out.mul_(weight)
-    return out if bias is None else out.add_(bias), mean, gain
-
-
-def _layer_norm_backward(gradient: Tensor, x: Tensor, shape: Sequence[int], *rest: Any) -> Any:
-    (mean, gain, weight, _, wanted), dims = rest, list(range(-len(shape), 0))
-    normal = (x.contiguous() - mean).mul_(gain)
-    of_weight = (gradient * normal).reshape(-1, *shape).sum(0) if wanted[1] else None
-    of_bias = gradient.reshape(-1, *shape).sum(0) if wanted[2] else None
-    if not wanted[0]:
-        return None, of_weight, of_bias
-    gradient = gradient if weight is None else gradient * weight
-    along = (gradient * normal).mean(dims, True)
-    return normal.mul_(along.neg_()).add_(gradient).sub_(gradient.mean(dims, True)).mul_(gain), of_weight, of_bias
-
-
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
 
@@ -160,8 +137,6 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "_softmax_backward_data.default": _softmax_backward,
     "logsumexp.default": _logsumexp,
     "log_sigmoid_forward.default": _log_sigmoid,
-    "native_layer_norm.default": _layer_norm,
-    "native_layer_norm_backward.default": _layer_norm_backward,
     "mse_loss.default": lambda x, target, reduction: _reduced((x - target).square(), reduction),
     "mse_loss_backward.default": lambda gradient, x, target, reduction: _chained(x - target, gradient, reduction, 2),
     "huber_loss.default": _huber,

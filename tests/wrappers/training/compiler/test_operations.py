@@ -40,6 +40,10 @@ SMOOTH = {
     "extremes": lambda x, y, i: x.amax(1, True) + x.amin(0) + y.max() - y.min(),
     "softmax": lambda x, y, i: x.log_softmax(1) + y.softmax(0) + x.logsumexp(1, True),
     "layer norm": lambda x, y, i: F.layer_norm(x, [19], y[0], y[1]) + F.layer_norm(y, [5, 19]),
+    "layer norm of other layouts": lambda x, y, i: (
+        F.layer_norm(x.T, [5], y[:, 0]).T + F.layer_norm(y, [19], bias=x[0]).sum(0) + F.layer_norm(x[0], [19])
+    ),
+    "layer norm of a constant": lambda x, y, i: F.layer_norm(x.detach(), [19], x[0], y[1]),
     "losses": lambda x, y, i: F.mse_loss(x, y) + F.huber_loss(x, y, "none", 0.7) + F.huber_loss(y, x, "sum"),
     "look-ups": lambda x, y, i: x.gather(1, i) + y.index_select(1, i[0]),
     "rows": lambda x, y, i: F.embedding(i, x).sum(1) + y[:1, :1].repeat(5, 19) + y[0].repeat(5, 2)[:, 3:22],
@@ -111,6 +115,17 @@ def test_products_of_awkward_sizes_and_layouts(compiler):
     function, x = replayed(products, torch.zeros(70, 70)), torch.randn(70, 70)
     assert by_torch(function) == set()
     assert_close(function(x), products(x), atol=1e-4, rtol=1e-4)
+
+
+def test_a_layers_product_with_whole_and_partial_squares_of_weights(compiler):
+    def layers(x, weights):
+        return [
+            F.linear(x[:, :inputs], weights[:outputs, :inputs]) for inputs, outputs in ((32, 64), (37, 48), (40, 65))
+        ]
+
+    function = replayed(layers, torch.zeros(96, 40), torch.zeros(65, 40))
+    inputs = torch.randn(96, 40), torch.randn(65, 40)
+    assert_close(function(*inputs), layers(*inputs), atol=1e-4, rtol=1e-4)
 
 
 def test_operations_without_a_loop_are_left_to_torch(compiler):
