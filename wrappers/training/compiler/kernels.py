@@ -302,7 +302,7 @@ def _layer_norm_backward(results: Any, gradient: Tensor, x: Tensor, shape: Seque
     tensors = {"of_x": of_x, "of_weight": of_weight, "of_bias": of_bias, "of_out": gradient, "x": x}
     tensors |= {"mean": mean, "gain": gain, "weight": x.new_ones(size) if weight is None else weight}
     loops = _by_rows(f"layer_norm_backward<{size}>", size, tensors)
-    return loops and _copy(of_weight, 0) + _copy(of_bias, 0) + loops
+    return None if loops is None else _copy(of_weight, 0) + _copy(of_bias, 0) + loops
 
 
 # Adam

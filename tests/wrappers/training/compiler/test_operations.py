@@ -44,6 +44,7 @@ SMOOTH = {
         F.layer_norm(x.T, [5], y[:, 0]).T + F.layer_norm(y, [19], bias=x[0]).sum(0) + F.layer_norm(x[0], [19])
     ),
     "layer norm of a constant": lambda x, y, i: F.layer_norm(x.detach(), [19], x[0], y[1]),
+    "layer norm of no rows": lambda x, y, i: x + F.layer_norm(x.detach()[:0], [19], y[0], y[1]).sum(0),
     "losses": lambda x, y, i: F.mse_loss(x, y) + F.huber_loss(x, y, "none", 0.7) + F.huber_loss(y, x, "sum"),
     "look-ups": lambda x, y, i: x.gather(1, i) + y.index_select(1, i[0]),
     "rows": lambda x, y, i: F.embedding(i, x).sum(1) + y[:1, :1].repeat(5, 19) + y[0].repeat(5, 2)[:, 3:22],
