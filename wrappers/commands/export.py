@@ -21,8 +21,8 @@ from wrappers.training.plot.curves import read_settings
 from wrappers.training.run.checkpoint import load_run, read_checkpoint
 from wrappers.training.run.seeding import streams_kept
 from wrappers.training.run.writing import write_whole
+from wrappers.training.task.differences import space_differences
 from wrappers.training.task.policy import UserPolicy
-from wrappers.training.task.space_data import space_to_data
 from wrappers.training.task.task import Task
 
 _NEAR_TIES = 0.01  # the share of decisions that another runtime's rounding may tip the other way
@@ -99,9 +99,9 @@ def export(
 def _require_same_spaces(task: Task, env: gym.Env, env_id: str) -> None:
     pairs = (task.observation_space, env.observation_space), (task.actions.space, env.action_space)
     for name, (trained, found) in zip(("observation", "action"), pairs, strict=True):
-        if space_to_data(trained) != space_to_data(found):
+        if difference := next(space_differences(name, trained, found), None):
             raise UsageError(
-                f"The policy was trained on the {name} space {trained!s:.200}, and {env_id} has {found!s:.200}. "
+                f"The policy was trained on another {name} space than that of {env_id}: {difference}. "
                 "Name the environment that it was trained on with --env-id."
             )
 

@@ -95,7 +95,7 @@ def test_a_policy_that_no_file_can_hold_is_refused_with_the_reason(name, setting
 
 def test_an_environment_with_other_spaces_cannot_stand_in_for_the_check(refusal):
     train_tiny("dqn")
-    assert "was trained on the observation space" in refusal("export", "run", "--env-id", "Pendulum-v1")
+    assert "observation was Box(" in refusal("export", "run", "--env-id", "Pendulum-v1")
 
 
 def test_a_name_that_two_leaves_have_gets_a_prefix():
