@@ -42,10 +42,20 @@ def parse_args(args_class: type[_Args], argv: Sequence[str] | None = None) -> _A
     given = {name: value for name, value in vars(first.parse_known_args(words)[0]).items() if value is not None}
     if given.get("env_kwargs", "None") != "None":  # `defaults` will have them, on top of the preset's or the saved ones
         words = [word for word in words if not word.startswith("--env-kwargs=")]
-    defaults = args_class(**{name: value for name, value in given.items() if value != "None"})
+    given = {name: value for name, value in given.items() if value != "None"}
+    args = _read(words, args_class(**given))
+    # Any flag may bear on a derived default, as it would in Python.
+    typed = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
+    later = {name for name in vars(args).keys() - {*given, *_READ_FIRST} if typed & {name, f"no_{name}"}}
+    anew = args_class(**given, **{name: getattr(args, name) for name in later})
+    is_changed = any(getattr(anew, name) != getattr(args, name) for name in get_type_hints(args_class))
+    return _read(words, anew) if is_changed else args
+
+
+def _read(words: list[str], defaults: _Args) -> _Args:
     check_ranges(defaults)  # tyro would only warn of an edited config.json
-    description = f"{inspect.getdoc(args_class)}\n\n{_SPELLINGS}"
-    return tyro.cli(args_class, args=words, default=defaults, description=description, registry=_REGISTRY)
+    description = f"{inspect.getdoc(type(defaults))}\n\n{_SPELLINGS}"
+    return tyro.cli(type(defaults), args=words, default=defaults, description=description, registry=_REGISTRY)
 
 
 def _count_or_none(word: str) -> int | None:

@@ -182,3 +182,24 @@ def test_only_our_own_tasks_are_spared_the_garbage_collector_at_exit(env_id, fre
     with command_line(hyar.Args):
         assert len(calls) == 1
     assert len(calls) == freezes
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "given", "derived"),
+    [
+        ("mpc", "--no-terminal-value", {"terminal_value": False}, {"horizon": 15}),
+        ("mpc", "--terminal-value=false --horizon=1", {"terminal_value": False, "horizon": 1}, {}),
+        ("mpc", "--reward_function a:b", {"reward_function": "a:b"}, {"horizon": 15, "terminal_value": False}),
+        ("sac", "--dataset logs", {"dataset": "logs"}, {"total_timesteps": 10_000}),
+        (
+            "sac",
+            "--dataset logs --offline-steps 9",
+            {"dataset": "logs", "offline_steps": 9},
+            {"total_timesteps": 30_000},
+        ),
+    ],
+)
+def test_any_flag_bears_on_the_derived_defaults_as_it_does_in_python(name, words, given, derived):
+    args = parse_args(script(name).Args, ["--env-id", "Goal-v0", *words.split()])
+    assert args == script(name).Args(env_id="Goal-v0", **given)
+    assert derived.items() <= vars(args).items()
