@@ -16,7 +16,7 @@ from tests.wrappers.training.replay.test_image_store import image_task
 from wrappers import UsageError
 from wrappers.actions import ActionLayout
 from wrappers.training import Replay, Step, Task, load_run
-from wrappers.training.replay.datasets import read_dataset
+from wrappers.training.replay.datasets import Fingerprint, read_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")  # it asks for an author, a link and more
 
@@ -106,6 +106,26 @@ def test_actions_that_the_agent_could_not_take_are_counted_in_warnings():
         pytest.warns(UserWarning, match="1 of 2 actions are forbidden by their masks"),
     ):
         assert read(NAME, task).parameters.tolist() == [[1], [1]]
+
+
+def test_readings_in_other_units_are_counted_in_a_warning():
+    task = Task(Dict(heat=Box(0, 40, (1,)), open=Discrete(2)), TASK.actions)
+    record(task, episode(observations={"heat": np.float32([[40], [68], [20]]), "open": np.array([0, 1, 0])}))
+    with pytest.warns(UserWarning, match="1 of 2 steps have a reading outside its bounds"):
+        read(NAME, task)
+
+
+def test_a_fingerprint_sees_a_change_in_the_last_row_and_takes_one_of_the_first_rows_alone():
+    def fingerprint(last_reward):
+        replay, seen, no, one = Replay(TASK, 260, 1, CPU), np.float32([[0]]), np.array([False]), np.float32([1])
+        for reward in [0] * 259 + [last_reward]:
+            replay.add(Step(seen, np.array([0]), np.empty((1, 0)), reward * one, seen, no, no, one))
+        return Fingerprint(replay)
+
+    saved = fingerprint(0).state_dict()
+    fingerprint(0).load_state_dict({name: saved[name] for name in ("added", "checksum")})
+    with pytest.raises(UsageError, match="has changed since"):
+        fingerprint(1).load_state_dict(saved)
 
 
 def test_a_difference_deep_in_a_long_space_is_named():
