@@ -128,6 +128,13 @@ def check_settings(args: Args, task: Task) -> None:
         raise UsageError("The policy can imitate a --teacher or a --dataset, but not both. Leave one out.")
     if args.offline_steps is not None and not args.dataset:
         raise UsageError("--offline-steps has nothing to learn from. Name a --dataset.")
+    acts, start = not args.dataset or args.offline_steps is not None, (args.offline_steps or 0) + args.learning_starts
+    if acts and args.total_timesteps <= start and not (args.resume or args.evaluate):
+        flags = "--learning-starts" + " and --offline-steps" * bool(args.offline_steps)
+        raise UsageError(
+            f"Learning from the agent's own steps would begin after step {start:,}, and the run ends at "
+            f"{args.total_timesteps:,}. Lower {flags}, or raise --total-timesteps."
+        )
 
 
 # Networks. B is the batch, C the number of choices, and P the most parameters that one action uses.

@@ -194,3 +194,33 @@ def test_a_saved_run_cannot_be_given_another_origin():
     train_tiny("ppo", total_timesteps=8, eval_frequency=0)
     with pytest.raises(UsageError, match="has --init-from None, which cannot change now"):
         script("ppo").train(script("ppo").Args(resume="run", init_from="run"))
+
+
+class ColdLamps(Lamps):
+    """They must stay off for two steps, which earn nothing."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)[0], {"action_mask": ((1, 0), (1, 0))}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 2:
+            return super().step(action)
+        return np.float32([0.5, 0.5]), 0.0, False, False, {"action_mask": ((1, self.steps == 2),) * 2}
+
+
+@pytest.mark.parametrize("name", ["ppo", "ppo_units"])
+def test_choices_are_loosened_where_there_first_is_one(name, monkeypatch):
+    train_tiny(name, env_id=ColdLamps, env_kwargs={}, num_envs=2)
+    seen, module = [], script(name)
+    monkeypatch.setattr(module, "loosen_choices", lambda _, observation: seen.append(observation[:, -4:].tolist()))
+    assert module.train(module.Args(init_from="run", total_timesteps=64))["global_step"] == 64
+    assert seen == [[[1, 1, 1, 1]] * 2]
+
+
+def test_a_planner_with_a_new_goal_leaves_the_old_goals_values_behind():
+    train_tiny("mpc", env_id="Pendulum-v1", env_kwargs={}, preset="general", horizon=1, max_episode_steps=3)
+    args = script("mpc").Args(init_from="run", reward_function="benchmark.known_rewards:pendulum", run_dir="new")
+    assert (args.terminal_value, args.horizon) == (False, 15)
+    assert script("mpc").train(args)["updates"] > 0

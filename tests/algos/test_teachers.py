@@ -13,6 +13,7 @@ from tests.algos.tasks import SPACES
 from tests.scripts import script
 from tests.tasks import box
 from wrappers import UsageError
+from wrappers.envs import _names
 from wrappers.training import Run, Teacher, parse_args, read_metrics
 
 PPOS = pytest.mark.parametrize("name", ["ppo", "ppo_units"])
@@ -105,3 +106,24 @@ def test_a_teacher_changes_defaults_but_no_preset_or_flag():
     assert (general.learning_rate, general.num_steps, general.fade_penalties) == (2e-3, 32, False)
     assert (tuned.learning_rate, tuned.num_steps) == (9.5e-3, 4)
     assert args("--preset", "general", "--learning-rate", "0.006").learning_rate == 0.006
+
+
+class Rule:
+    def __call__(self, level):
+        return too_fast(level)
+
+
+@pytest.mark.parametrize("rule", [Rule(), Rule().__call__])
+def test_a_teacher_that_is_an_object_must_be_given_again_to_a_new_program(rule, monkeypatch):
+    monkeypatch.setattr(_names, "GIVEN", {})
+    train_tiny("ppo", **PUMPS, teacher=rule)
+    _names.GIVEN.clear()
+    ppo = script("ppo")
+    with pytest.raises(UsageError, match="pass it again in Python"):
+        ppo.train(ppo.Args(resume="run", total_timesteps=200))
+    assert ppo.train(ppo.Args(resume="run", total_timesteps=200, teacher=rule))["teacher_return"] == pytest.approx(0.6)
+
+
+def test_an_empty_teacher_is_refused():
+    with pytest.raises(UsageError, match="--teacher is empty"):
+        parse_args(script("ppo").Args, ["--teacher", ""])

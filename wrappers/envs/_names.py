@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import inspect
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,8 +19,10 @@ GIVEN: dict[str, Callable[..., Any]] = {}
 FOLDER_AFTER_IMPORT: dict[str, Path] = {}
 
 
-def name_of(thing: Any) -> Any:
+def name_of(thing: Any, mark_objects: bool = False) -> Any:
     """A class, a factory or a name, as text that can be saved and means the same from any folder.
+
+    With `mark_objects`, an instance or its method gets a name that a later import cannot take for its class's.
 
     >>> name_of(Path), name_of("CartPole-v1")
     ('pathlib:Path', 'CartPole-v1')
@@ -33,7 +36,8 @@ def name_of(thing: Any) -> Any:
     module, name = inner.__module__, getattr(inner, "__qualname__", type(inner).__qualname__)
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is thing:
         return f"{module}:{name}"
-    stem = key = f"{module}:{name}" + ".<partial>" * (inner is not thing)
+    is_marked = mark_objects and not (inspect.isfunction(thing) or inspect.isclass(thing))
+    stem = key = f"{module}:{name}" + (".<partial>" if inner is not thing else ".<object>" * is_marked)
     while GIVEN.setdefault(key, thing) is not thing:
         key = f"{stem}#{len(GIVEN)}"
     return key

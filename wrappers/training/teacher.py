@@ -56,9 +56,14 @@ class Teacher:
         except (Exception, SystemExit) as error:
             place = traceback.extract_tb(error.__traceback__)[1:]
             where = f" at line {place[-1].lineno} of {place[-1].filename}" if place else ""
+            form = (
+                f" Its info is {more['info']!r:.200}, with the choices' flags in one array."
+                if any(more.values())
+                else ""
+            )
             raise UsageError(
                 f"The teacher {self.name} raised {error!r:.200}{where}, given {observation!r:.200}. Make it a function "
-                "that gives an action for any one observation, also in states to which it would not lead itself."
+                f"that gives an action for any one observation, also in states to which it would not lead itself.{form}"
             ) from error
         try:
             choices, values = layout._structure.read(action)

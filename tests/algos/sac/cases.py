@@ -15,6 +15,8 @@ VARIANTS = {
 REFUSALS = [
     ({"dataset": ""}, "--dataset is empty"),
     ({"dataset": "logs", "teacher": "numpy:abs"}, "not both. Leave one out"),
+    ({"total_timesteps": 64, "learning_starts": 64}, "Lower --learning-starts, or raise"),
+    ({"dataset": "logs", "offline_steps": 10**6}, "Lower --learning-starts and --offline-steps"),
     ({"offline_steps": 10}, "Name a --dataset"),
 ]
 

@@ -77,6 +77,7 @@ def test_it_beats_its_logs_without_acting_and_stays_among_their_actions(monkeypa
 def test_it_goes_on_online_and_resumes_in_either_phase(monkeypatch):
     train_tiny("sac", "logs")
     steps = record_calls(monkeypatch, Run, "step")
+    monkeypatch.setattr(sac, "check_settings", lambda *_: None)  # so that the first part may end offline
     assert train_tiny("sac", dataset="logs", offline_steps=8, total_timesteps=4)["updates"] == 4
     assert not steps
     summary = sac.train(sac.Args(resume="run", total_timesteps=136))

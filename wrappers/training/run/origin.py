@@ -55,8 +55,10 @@ class Origin:
         saved, self._parts = self._parts, {}
         for name, part in parts.items():
             if isinstance(part, nn.Module):
+                unused = tuple(f"{key}." for key, value in vars(part).items() if value is None)  # networks turned off
+                state = {key: value for key, value in saved.get(name, {}).items() if not key.startswith(unused)}
                 try:
-                    part.load_state_dict(upgraded(saved.get(name, {}), part, task))
+                    part.load_state_dict(upgraded(state, part, task))
                 except (KeyError, RuntimeError, ValueError) as error:
                     changes = ", ".join(f"{flag(name)} {value}" for name, value in self._changed.items())
                     raise UsageError(

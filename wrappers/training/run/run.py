@@ -35,6 +35,8 @@ from wrappers.training.task.info_check import require_info_keys
 from wrappers.training.task.task import BatchPolicy
 from wrappers.training.teacher import Scored, Teacher
 
+_MOST_FORCED_STEPS = 100
+
 
 class Run(Progress):
     """Everything around an algorithm. The script owns the loop and calls these in order:
@@ -149,6 +151,15 @@ class Run(Progress):
         if not self._training:
             self._signals.release()
         self._set_clock(self._checkpoints.seconds)
+        if self._training and self.origin and not getattr(args, "dataset", None):
+            self._take_forced_steps()
+
+    def _take_forced_steps(self) -> None:
+        """A script judges how sure a saved policy is on its first observations, so those should offer a choice."""
+        for _ in range(min(_MOST_FORCED_STEPS, self.args.total_timesteps // self.envs.num_envs // 10)):
+            if not (action := self.envs.only_actions()):
+                return
+            self.step(*action)
 
     def running(self) -> bool:
         """Whether to take another step. Between steps is also when the run writes, saves, and obeys Ctrl-C."""

@@ -219,7 +219,7 @@ class RunArgs:
         return set(content)
 
     def derived(self) -> dict[str, Any]:
-        """Defaults that follow from `total_timesteps` and `num_envs`. A flag or a preset wins over them."""
+        """Defaults that follow from other settings, such as the budget. A flag or a preset wins over them."""
         return {}
 
 
@@ -259,7 +259,9 @@ def _plain(name: str, value: Any, hint: Any) -> Any:
             raise UsageError("env_id is an open environment, and a run builds its own. Give its class or a factory.")
         return name_of(value)
     if name == "teacher":
-        return name_of(value)
+        if value == "":
+            raise UsageError("--teacher is empty. Name a rule, as module:function or path/to/file.py:function.")
+        return name_of(value, mark_objects=True)
     if name == "env_wrappers" and isinstance(value, list | tuple):
         return [each if isinstance(each, str) and is_assignment(each) else name_of(each) for each in value]
     if name == "parameter_bounds" and isinstance(value, list | tuple):
