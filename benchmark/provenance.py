@@ -23,6 +23,10 @@ TASKS = {
         f"applied:{file.stem.title()}": f"benchmark/applied/{file.name}" for file in ROOT.glob("benchmark/applied/*.py")
     },
 }
+# A file's digest after a fix, and before it, where the fix is reached only by runs that would have failed.
+SAME_RESULTS = {
+    "4918de9e": "5d950bd0",  # rewards.py, for logs of another number of copies than the run's
+}
 
 
 def digest(file: Path) -> str:
@@ -40,7 +44,8 @@ def digest(file: Path) -> str:
         (type(node).__name__, [value for _, value in ast.iter_fields(node) if isinstance(value, str | int | float)])
         for node in ast.walk(tree)
     ]
-    return hashlib.sha256(repr(words).encode()).hexdigest()[:8]
+    short = hashlib.sha256(repr(words).encode()).hexdigest()[:8]
+    return SAME_RESULTS.get(short, short)
 
 
 def code_of(suite: Suite) -> dict[str, str]:

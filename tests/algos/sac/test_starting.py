@@ -89,6 +89,13 @@ def test_it_goes_on_online_and_resumes_in_either_phase(monkeypatch):
     assert np.isfinite(sac.train(sac.Args(evaluate="run"))["eval_return"])
 
 
+@pytest.mark.parametrize("copies", [1, 7])
+def test_it_goes_on_online_from_logs_of_another_number_of_copies(copies):
+    train_tiny("ddpg", "logs", env_id="Valve-v0", num_envs=copies, total_timesteps=497, buffer_size=1000)
+    summary = train_tiny("sac", env_id="Valve-v0", dataset="logs", offline_steps=8, total_timesteps=136)
+    assert summary["updates"] == 8 + 3
+
+
 @pytest.mark.parametrize("name", ["ddpg", "pdqn", "hyar"])
 def test_it_learns_from_the_replay_of_another_script(name):
     task = witness(name, actions="multi_discrete", masks="info")  # it stores joint choices, and SAC keeps them apart

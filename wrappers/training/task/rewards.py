@@ -105,6 +105,8 @@ class RewardScaler(nn.Module):
 
     def observe(self, step: Step) -> None:
         """Follow one step of every copy. Once there are many, steps wait to be counted together, which is quicker."""
+        if len(step.reward) != len(self._ages):  # other copies than before, as when acting follows logs
+            self._waiting, self._ages = [], np.zeros(len(step.reward))
         self._waiting.append((step.reward, step.terminated, step.truncated, step.lost))
         if len(self._waiting) * len(step.reward) < min(self.seen["count"] / 32, 2048):
             return
