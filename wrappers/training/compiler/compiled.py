@@ -82,6 +82,7 @@ class _Replay:
         self._name, self._guards = _name(function), Guards()
         with self._guards.watching(function), recorded() as recording:
             outputs: Any = function(*self.inputs)
+        self._guards.add_weights(recording.weights.values())
         self.outputs, self.tree = optree.tree_flatten(outputs)
         self._steps, self.obstacle = recording.steps, recording.obstacle
         if not all(isinstance(each, Tensor) and not each.requires_grad for each in self.outputs):

@@ -1,13 +1,16 @@
 """Recording what one real call does to memory, below autograd. Views leave no step: they are only strides."""
 
 import contextlib
+import pickle
+import random
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,6 +21,7 @@ from wrappers.training.compiler.rewrites import REWRITES
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_HOST_READ = "it reads a tensor's value in Python (as torch's own Adam does, but not wrappers.training.adam)"
 _CONSTANT = {"lift_fresh", "arange", "linspace", "eye"}
 
 
@@ -93,6 +97,7 @@ class Recording(TorchDispatchMode):
         super().__init__()
         self.steps: list[Kernel | TorchCall] = []
         self.obstacle: str | None = None
+        self.weights: dict[int, tuple[nn.Parameter, int]] = {}  # by id, each with its address at its first use
         self._buffers: weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer] = weakref.WeakKeyDictionary()
 
     @classmethod
@@ -127,6 +132,8 @@ class Recording(TorchDispatchMode):
 
         for each in inputs:
             self._place(each)
+            if isinstance(each, nn.Parameter):
+                self.weights.setdefault(id(each), (each, each.data_ptr()))
         result = operation(*args, **kwargs)
         self.obstacle = _obstacle(operation, name, inputs, result)
         if not self.obstacle:
@@ -165,7 +172,7 @@ class Recording(TorchDispatchMode):
 
 def _obstacle(operation: Any, name: str, inputs: list[Tensor], result: Any) -> str | None:
     if torch.Tag.data_dependent_output in operation.tags:
-        return "it reads a tensor's value in Python"
+        return _HOST_READ
     by_numbers = name == "index.Tensor" and all(each.dtype in (torch.int64, torch.int32) for each in inputs[1:])
     if torch.Tag.dynamic_output_shape in operation.tags and not by_numbers:
         return f"the shape of its {name.partition('.')[0]} depends on values"
@@ -177,7 +184,7 @@ def _obstacle(operation: Any, name: str, inputs: list[Tensor], result: Any) -> s
 @contextlib.contextmanager
 def recorded() -> Iterator[Recording]:
     """Record the block. Distributions do not check their arguments in it, as that would read them in Python."""
-    recording, checks = Recording(), Distribution._validate_args
+    recording, checks, draws = Recording(), Distribution._validate_args, _host_generators()
     Distribution.set_default_validate_args(False)
     try:
         with _HostReads(recording), recording:
@@ -185,6 +192,12 @@ def recorded() -> Iterator[Recording]:
     finally:
         Distribution.set_default_validate_args(checks)
     recording.keep_survivors()
+    if _host_generators() != draws:
+        recording.obstacle = "it draws random numbers from NumPy or Python, and not from torch"
+
+
+def _host_generators() -> bytes:
+    return pickle.dumps((np.random.get_state(), random.getstate()))
 
 
 class _HostReads(TorchFunctionMode):
@@ -196,5 +209,5 @@ class _HostReads(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
-            self._recording.obstacle = "it reads a tensor's value in Python"
+            self._recording.obstacle = _HOST_READ
         return function(*args, **kwargs or {})

@@ -1,7 +1,11 @@
 """A compiled function has the effect of an eager one, or else says that it stays eager."""
 
 import copy
+import random
+from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -78,6 +82,70 @@ def test_other_shapes_get_recordings_of_their_own(compiler):
     assert calls == [4, 4, 4, 4, 1]
 
 
+BONUS = 0.0
+
+
+class Edited(nn.Linear):
+    """It reads Python values in the ways that an edited script might."""
+
+    def __init__(self):
+        super().__init__(1, 1)
+        self.args, self.notes, self.coef = SimpleNamespace(weight=1.0, unread=0), {"shift": 0.0}, 1.0
+        self.level = nn.Buffer(torch.zeros(()))
+
+    @property
+    def shift(self):
+        return self.notes["shift"]
+
+    @torch.no_grad()
+    def score(self, x):
+        return self.coef * x + self.level + self.shift + BONUS
+
+
+def gradient_and_score(agent, args, x):
+    agent.zero_grad(set_to_none=False)
+    (args.weight * agent(x).square()).sum().backward()
+    return agent.bias.grad + agent.weight.grad[0] + agent.score(x)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        pytest.param(lambda agent, patch: patch(agent.args, "weight", 2.0), id="a setting"),
+        pytest.param(lambda agent, patch: patch(agent, "coef", 2.0), id="a number that a method reads"),
+        pytest.param(lambda agent, patch: patch(agent, "level", agent.level + 1), id="another tensor"),
+        pytest.param(lambda agent, patch: patch(agent.weight, "data", agent.weight.data + 1), id="data"),
+        pytest.param(lambda agent, patch: patch(agent.weight, "requires_grad", False), id="freezing"),
+        pytest.param(lambda agent, patch: agent.notes.update(shift=1.0), id="an entry that a property reads"),
+        pytest.param(lambda agent, patch: patch(f"{__name__}.BONUS", 1.0), id="a global"),
+    ],
+)
+def test_a_change_in_python_is_followed(edit, compiler, monkeypatch, capsys):
+    monkeypatch.setattr("wrappers.training.compiler.recording.loops_for", lambda *_: None)  # spares the C++ compiler
+    agent, x = Edited(), torch.ones(1)
+    compiled = graphed(eager := partial(gradient_and_score, agent, agent.args), CPU)
+    for agent.args.unread in range(20):
+        before = compiled(x)
+    edit(agent, monkeypatch.setattr)
+    for _ in range(2):
+        assert_close(compiled(x), eager(x))
+    assert eager(x) != before
+    assert capsys.readouterr().out == ""
+
+
+def test_a_closures_variable_that_the_function_rebinds_keeps_it_eager(compiler, capsys):
+    total = torch.zeros(())
+
+    def add(x):
+        nonlocal total
+        total = total + x
+        return total
+
+    compiled = graphed(add, CPU)
+    assert [compiled(torch.ones(())) for _ in range(15)] == [*range(1, 16)]
+    assert capsys.readouterr().out.endswith("add stays eager, because total keeps changing.\n")
+
+
 @pytest.mark.parametrize("build", [adam, torch.optim.SGD])
 def test_a_rate_that_is_assigned_as_a_number_is_still_followed(build, compiler, capsys):
     weight = nn.Parameter(torch.zeros(()))
@@ -106,6 +174,8 @@ def test_a_rate_that_is_assigned_as_a_number_is_still_followed(build, compiler, 
         (lambda x: x * x.tolist()[0], "reads a tensor's value"),
         (lambda x: torch.from_numpy(x.numpy() + 1), "reads a tensor's value"),
         (lambda x: x[x > 4].sum(), "depends on values"),
+        (lambda x: x + 0 * np.random.randn(), "from NumPy or Python"),
+        (lambda x: x + 0 * random.random(), "from NumPy or Python"),
         (lambda x: (x, 1), "other than detached tensors"),
         (lambda x: x.mul_(2), "changes its inputs"),
     ],
