@@ -85,6 +85,7 @@ def _require_same_study(output: Path, description: dict[str, Any]) -> None:
     else:
         before, now = saved.get("settings", {}), description["settings"]
         changed = [name for name in now if before.get(name, now[name]) != now[name]]
+        changed = ["env_id"] if "env_id" in changed else changed  # another task's preset changes many more
         other = ", ".join(f"{flag(name)} {before[name]}" for name in changed)
     if other:
         raise UsageError(f"{output} holds a study with {other}. Repeat its command, or give another --output.")

@@ -10,7 +10,7 @@ import optree
 import torch
 
 from wrappers.training.compiler.compiled import Compiled
-from wrappers.training.compiler.toolchain import CompilerError, Toolchain
+from wrappers.training.compiler.toolchain import CompilerError, Pause, Toolchain
 from wrappers.training.console import say
 
 _Result = TypeVar("_Result")
@@ -23,8 +23,8 @@ def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[
     """Replay `function` from a CUDA graph on a GPU, or from compiled code with `--compile`. Otherwise, return it.
 
     It must take tensors of fixed shapes, return tensors in any nest, and never read a tensor's value on the host.
-    Python numbers that it reads are frozen at capture, so keep anything that changes in a tensor. Every call has the
-    effect of exactly one eager call.
+    A CUDA graph freezes the Python numbers that it reads, so keep anything that changes in a tensor. Every call has
+    the effect of exactly one eager call.
     """
     if device.type == "cuda":
         return _Graph(function)
@@ -33,12 +33,12 @@ def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[
 
 
 @contextlib.contextmanager
-def compiling(wanted: bool, device: torch.device) -> Iterator[None]:
+def compiling(wanted: bool, device: torch.device, pause: Pause = contextlib.nullcontext) -> Iterator[None]:
     """Within this, `graphed` compiles for a CPU, if that is wanted and can be done."""
     toolchain = None
     if wanted and device.type == "cpu":
         try:
-            toolchain = Toolchain()
+            toolchain = Toolchain(pause)
         except CompilerError as error:
             say(f"--compile needs a C++ compiler ({error}), so the run is eager. Install GCC or Clang, or set CXX.")
     token = _toolchain.set(toolchain)

@@ -7,7 +7,10 @@ import os
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+
+Pause = Callable[[], contextlib.AbstractContextManager[None]]
 
 # None of these lets the compiler assume that numbers are finite.
 _FLAGS = "-std=c++17 -O2 -march=native -ftree-vectorize -fopenmp-simd -fno-math-errno -fno-trapping-math"
@@ -19,9 +22,13 @@ class CompilerError(Exception):
 
 
 class Toolchain:
-    """The compiler that `CXX` names, or else `c++`. Building one checks that it runs."""
+    """The compiler that `CXX` names, or else `c++`. Building one checks that it runs.
 
-    def __init__(self) -> None:
+    Whatever is not in the cache is compiled within `pause()`.
+    """
+
+    def __init__(self, pause: Pause = contextlib.nullcontext) -> None:
+        self._pause = pause
         self._command = [*(shlex.split(os.environ.get("CXX", "")) or ["c++"]), *_FLAGS.split()]
         # Its macros give its version and this processor's instructions, so unlike machines can share a home folder.
         self._identity = " ".join(self._command) + "".join(sorted(self._run("", "-dM", "-E").splitlines()))
@@ -32,7 +39,7 @@ class Toolchain:
         with contextlib.suppress(OSError, RuntimeError):  # not cached, damaged, or no home folder
             return ctypes.CDLL(str(_checked(self._folder.expanduser().absolute() / name)))
         try:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            with self._pause(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                 self._run(source, "-shared", "-o", str(built := Path(scratch, name)))
                 with contextlib.suppress(OSError, RuntimeError):  # a cache that cannot be written only costs time
                     return ctypes.CDLL(str(self._keep(built)))

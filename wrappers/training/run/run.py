@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self, SupportsFloat
 
 import numpy as np
@@ -59,7 +59,7 @@ class Run(Progress):
         self.device = choose_device(args.cuda)
         self._record, self._signals = Record(args), Signals()
         self.folder = self._record.folder
-        self._training = self._acted = False
+        self._training = self._acted = self._has_compiled = False
         self._early_notes: dict[str, str] | None = {}  # their lines wait for the run's first ones
 
         recycle_memory()
@@ -95,7 +95,7 @@ class Run(Progress):
             self._evaluator.open()
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(args.num_threads)
-            cleanup.enter_context(compiling(args.compile, self.device))
+            cleanup.enter_context(compiling(args.compile and not args.evaluate, self.device, self._compiling))
             self._network_limit = cleanup.enter_context(limit_networks())
             self._cleanup = cleanup.pop_all()
 
@@ -302,8 +302,19 @@ class Run(Progress):
             say("An episode's info, on average: " + ", ".join(f"{name} {mean:.4g}" for name, mean in means.items()))
         if self._best.figures:
             say(self._best.line())
+        elif self.args.keep_best and self._training:
+            say("--keep-best kept nothing, as the run had no validation. The final policy is in the run folder.")
         say(verdict.lines(seconds))
         return summary | {"run_dir": str(self.folder.absolute())}
+
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        """The clock stands still, so that a run's seconds do not depend on what is in the cache."""
+        if not self._has_compiled:
+            say("Compiling, which takes some seconds. Later runs of these shapes find the code in the cache.")
+        seconds, self._has_compiled = self.seconds, True
+        yield
+        self._set_clock(seconds)
 
     def _score_teacher(self) -> Score | None:
         """On the episodes of the final evaluation. Its failure must not cost the policy's score."""

@@ -1,11 +1,14 @@
 """Every script's marked functions can be recorded, and replaying them trains as eager calls do."""
 
+import time
+
 import pytest
 from torch.testing import assert_close
 
 from tests.algos.support import every_script, identical, known, saved, tensors, tiny, train_tiny, witness
 from tests.scripts import script, skip_pictures
 from wrappers.training.compiler import compiled, recording
+from wrappers.training.compiler.toolchain import Toolchain
 
 
 @pytest.fixture
@@ -37,6 +40,19 @@ def test_replays_agree_with_eager_calls(name, replays, monkeypatch, capsys):
     train_both_ways(name)
     assert "--compile" not in capsys.readouterr().out
     assert any("update" in each or "accumulate" in each for each in replays)
+
+
+def test_a_run_says_once_that_it_compiles_and_stops_its_clock(replays, monkeypatch, capsys):
+    hours, clock, run = [], time.perf_counter, Toolchain._run
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
+    monkeypatch.setattr(Toolchain, "_run", lambda *given: hours.append(None) or run(*given))
+    assert train_tiny("dqn", compile=True)["seconds"] < 3600
+    assert len(hours) > 2
+    assert capsys.readouterr().out.count("Compiling") == 1
+
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    script("dqn").train(script("dqn").Args(evaluate="run"))
+    assert "compile" not in capsys.readouterr().out
 
 
 @pytest.mark.slow

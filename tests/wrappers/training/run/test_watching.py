@@ -82,6 +82,11 @@ def test_the_best_validations_policy_is_kept_also_across_a_resume(monkeypatch):
     assert train(Args(evaluate="run/best"))["global_step"] == 20
 
 
+def test_a_run_without_a_validation_says_that_no_best_policy_was_kept(capsys):
+    train(Args(env_id="Meter-v0", keep_best=True, eval_frequency=9, total_timesteps=10, num_envs=2, run_dir="run"))
+    assert "--keep-best kept nothing" in capsys.readouterr().out
+
+
 def test_a_caller_gets_each_validation_and_can_stop_a_run_that_can_then_be_resumed():
     seen = []
     with on_validation(lambda each: seen.append((each.global_step, each.mean_return)) or len(seen) == 2):
