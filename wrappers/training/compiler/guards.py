@@ -1,7 +1,6 @@
 """The Python values that a recording rests on, so that it is not replayed once one has changed."""
 
 import contextlib
-import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -64,7 +63,8 @@ class Guards:
 
     def _add(self, name: str, read: Read) -> None:
         value = read()
-        (self._equal if isinstance(value, int | float | str) else self._identical).add(name, read, value)
+        by_value = isinstance(value, int | float | str) and value == value  # NaN would always differ
+        (self._equal if by_value else self._identical).add(name, read, value)
 
     def _add_module(self, module: nn.Module, *_: object) -> None:
         if type(module) in _PLAIN:
@@ -83,10 +83,9 @@ class _Values:
         self._before: list[Any] = []
 
     def add(self, name: str, read: Read, value: Any) -> None:
-        if not (isinstance(value, float) and math.isnan(value)):  # which would always differ
-            self._names.append(name)
-            self._reads.append(read)
-            self._before.append(value)
+        self._names.append(name)
+        self._reads.append(read)
+        self._before.append(value)
 
     def changed(self) -> str | None:
         same = [*map(self._is_same, map(operator.call, self._reads), self._before)]

@@ -133,6 +133,14 @@ def test_a_change_in_python_is_followed(edit, compiler, monkeypatch, capsys):
     assert capsys.readouterr().out == ""
 
 
+def test_a_number_that_was_nan_at_the_recording_is_followed(compiler):
+    args, calls = SimpleNamespace(limit=np.nan), []
+    fill = graphed(lambda x: calls.append(None) or torch.full_like(x, args.limit), CPU)
+    assert all(fill(torch.ones(())).isnan() for _ in range(CALLS))
+    args.limit = 2.0
+    assert (fill(torch.ones(())), len(calls)) == (2, 5)
+
+
 def test_a_closures_variable_that_the_function_rebinds_keeps_it_eager(compiler, capsys):
     total = torch.zeros(())
 
