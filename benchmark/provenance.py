@@ -23,7 +23,7 @@ TASKS = {
         f"applied:{file.stem.title()}": f"benchmark/applied/{file.name}" for file in ROOT.glob("benchmark/applied/*.py")
     },
 }
-# A file's digest after a fix, and before it, where the fix is reached only by runs that would have failed.
+# A file's digest after a fix, and before it, where the fix alters only runs that would have failed.
 SAME_RESULTS = {
     "4918de9e": "5d950bd0",  # rewards.py, for logs of another number of copies than the run's
 }
