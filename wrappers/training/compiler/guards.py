@@ -29,7 +29,9 @@ class Guards:
 
     def __init__(self) -> None:
         self._seen: set[int] = set()
-        self._equal, self._identical = _Values(operator.eq), _Values(operator.is_)
+        self._names: list[str] = []
+        self._reads: list[Read] = []
+        self._checks: list[Callable[[Any], Any]] = []
 
     @contextlib.contextmanager
     def watching(self, function: Callable[..., Any]) -> Iterator[None]:
@@ -54,39 +56,28 @@ class Guards:
     def add_weights(self, addresses: Iterable[tuple[nn.Parameter, int]]) -> None:
         """After the call, with the address that each had when it was first used."""
         for weight, address in addresses:
-            self._equal.add("a weight's .data", weight.data_ptr, address)
+            self._expect("a weight's .data", weight.data_ptr, address)
             self._add("a weight's requires_grad", partial(getattr, weight, "requires_grad"))
 
     def changed(self) -> str | None:
-        """The name of a value that is no longer as it was."""
-        return self._equal.changed() or self._identical.changed()
+        """The name of a value that is no longer as it was. This comes before every replay, so it loops in C."""
+        same = [*map(operator.call, self._checks, map(operator.call, self._reads))]
+        if same.count(True) == len(same):
+            return None
+        return next(name for name, each in zip(self._names, same, strict=True) if each is not True)
 
     def _add(self, name: str, read: Read) -> None:
-        value = read()
-        by_value = isinstance(value, int | float | str) and value == value  # NaN would always differ
-        (self._equal if by_value else self._identical).add(name, read, value)
+        self._expect(name, read, read())
+
+    def _expect(self, name: str, read: Read, value: Any) -> None:
+        """Numbers and text must stay equal, by their type's own method, as `==` would broadcast over a tensor."""
+        kind = next((kind for kind in (int, float, str) if isinstance(value, kind)), None)
+        self._names.append(name)
+        self._reads.append(read)
+        self._checks.append(partial(kind.__eq__ if kind and value == value else operator.is_, value))  # NaN != NaN
 
     def _add_module(self, module: nn.Module, *_: object) -> None:
         if type(module) in _PLAIN:
             return
         names = [name for name, value in vars(module).items() if isinstance(value, int | float)]
         self.add_entries(f"{type(module).__name__}.", vars(module), names)
-
-
-class _Values:
-    """They are checked before every replay, so the check runs no loop in Python."""
-
-    def __init__(self, is_same: Callable[[Any, Any], bool]) -> None:
-        self._is_same = is_same
-        self._names: list[str] = []
-        self._reads: list[Read] = []
-        self._before: list[Any] = []
-
-    def add(self, name: str, read: Read, value: Any) -> None:
-        self._names.append(name)
-        self._reads.append(read)
-        self._before.append(value)
-
-    def changed(self) -> str | None:
-        same = [*map(self._is_same, map(operator.call, self._reads), self._before)]
-        return None if all(same) else self._names[same.index(False)]

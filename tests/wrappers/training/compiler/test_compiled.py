@@ -141,6 +141,18 @@ def test_a_number_that_was_nan_at_the_recording_is_followed(compiler):
     assert (fill(torch.ones(())), len(calls)) == (2, 5)
 
 
+@pytest.mark.parametrize("number", [2, 2.0, np.float64(2)], ids=type)
+def test_a_number_may_become_a_tensor_of_any_size(number, compiler):
+    args, calls = SimpleNamespace(scale=number), []
+    scaled = graphed(lambda x: calls.append(None) or x * args.scale, CPU)
+    for _ in range(CALLS):
+        args.scale = type(number)(2)  # equal, if not the same object
+        assert scaled(torch.ones(2)).tolist() == [2, 2]
+    args.scale = torch.tensor([2.0, 3.0])
+    assert [scaled(torch.ones(2)).tolist() for _ in range(2)] == [[2, 3]] * 2
+    assert len(calls) == 5
+
+
 def test_a_closures_variable_that_the_function_rebinds_keeps_it_eager(compiler, capsys):
     total = torch.zeros(())
 
