@@ -51,6 +51,8 @@ def test_a_study_finds_better_settings_prunes_poor_ones_and_can_be_extended(aim,
     assert (len(used), used & {int(row["seed"]) for row in rows("study/seeds.csv")}) == (12, set())
 
     assert "holds a study with --aim -1.0. Repeat" in refusal("tune", aim, *BRIEF)
+    other_task = refusal("tune", aim, *BRIEF, "--env-id", "Pendulum-v1")
+    assert "aim.py:Target. Repeat" in other_task  # and none of the other settings that differ
     assert "another search space" in refusal("tune", aim, "--aim", "-1", *BRIEF, *space(aim=[0, 1]))
 
 

@@ -91,7 +91,7 @@ class RunArgs:
     max_sequence_length: Annotated[int, Range(1, 2**16)] = 32
     """the most items that a Sequence in an observation may hold; shorter ones are padded to this"""
     preset: str = "default"
-    """default: tuned for this env id if it has been, else general; general: for any task; paper: as published"""
+    """default: tuned for this env id, or else general; general: for any task; paper (most scripts): as published"""
     settings: str | None = None
     """a JSON file of settings, which win over the preset; flags win over them"""
     seed: Annotated[int, Range(0, 2**32 - 1)] = 1
