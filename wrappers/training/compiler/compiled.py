@@ -27,26 +27,31 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], toolchain: Toolchain, eager_calls: int) -> None:
         self._function, self._toolchain, self._eager_calls_left = function, toolchain, eager_calls
         self._replays: list[_Replay] = []
-        self._gave_up = False
+        self._gave_up, self._recordings, self._change = False, 0, ""
 
     def __call__(self, *inputs: Tensor) -> Any:
         if self._eager_calls_left or self._gave_up:
             self._eager_calls_left = max(self._eager_calls_left - 1, 0)
             return self._function(*inputs)
-        change = None
         for replay in self._replays:
             if not (change := replay.difference(inputs)):
                 return replay(inputs)
+            self._change = change
         if not all(isinstance(each, Tensor) and not each.requires_grad for each in inputs):
             self._give_up("it takes something other than detached tensors")
-        elif len(self._replays) == _MOST_RECORDINGS:
-            self._give_up(f"{change} keeps changing")
+        elif self._recordings == _MOST_RECORDINGS:
+            self._give_up(f"{self._change} keeps changing")
         else:
             return self._record(inputs)
         return self._function(*inputs)
 
     def _record(self, inputs: tuple[Tensor, ...]) -> Any:
         replay = _Replay(self._function, inputs)
+        self._recordings += 1
+        # A call that itself changes what it rests on, such as a counter or an optimiser's first state, is not repeated.
+        if not replay.obstacle and (change := replay.difference(inputs)):
+            self._change = change
+            return replay.tree.unflatten(replay.outputs)
         try:
             if not (obstacle := replay.obstacle):
                 replay.build(self._toolchain)
@@ -87,6 +92,11 @@ class _Replay:
         self._steps, self.obstacle = recording.steps, recording.obstacle
         if not all(isinstance(each, Tensor) and not each.requires_grad for each in self.outputs):
             self.obstacle = self.obstacle or "it returns something other than detached tensors"
+        # A replay uses the recorded gradients' memory, whatever `.grad` has become outside the function.
+        if not recording.has_backward:
+            self._guards.add_gradients()
+        elif not self._guards.stepped:
+            self.obstacle = self.obstacle or "it has a backward pass, but no optimiser's step"
         if any(each._version for each in self.inputs):
             self.obstacle = self.obstacle or "it changes its inputs"
 

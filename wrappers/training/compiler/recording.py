@@ -98,6 +98,7 @@ class Recording(TorchDispatchMode):
         self.steps: list[Kernel | TorchCall] = []
         self.obstacle: str | None = None
         self.weights: dict[int, tuple[nn.Parameter, int]] = {}  # by id, each with its address at its first use
+        self.has_backward = False
         self._buffers: weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer] = weakref.WeakKeyDictionary()
 
     @classmethod
@@ -187,7 +188,7 @@ def recorded() -> Iterator[Recording]:
     recording, checks, draws = Recording(), Distribution._validate_args, _host_generators()
     Distribution.set_default_validate_args(False)
     try:
-        with _HostReads(recording), recording:
+        with _PythonCalls(recording), recording:
             yield recording
     finally:
         Distribution.set_default_validate_args(checks)
@@ -200,8 +201,8 @@ def _host_generators() -> bytes:
     return pickle.dumps((np.random.get_state(), random.getstate()))
 
 
-class _HostReads(TorchFunctionMode):
-    """Notices the ways of reading a tensor that pass no dispatch mode."""
+class _PythonCalls(TorchFunctionMode):
+    """Notices what passes no dispatch mode: some ways of reading a tensor, and the start of a backward pass."""
 
     def __init__(self, recording: Recording) -> None:
         super().__init__()
@@ -210,4 +211,6 @@ class _HostReads(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
             self._recording.obstacle = _HOST_READ
+        if function in (Tensor.backward, torch.autograd.backward):
+            self._recording.has_backward = True
         return function(*args, **kwargs or {})

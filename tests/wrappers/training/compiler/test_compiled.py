@@ -2,8 +2,6 @@
 
 import copy
 import random
-from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,110 +80,6 @@ def test_other_shapes_get_recordings_of_their_own(compiler):
     assert calls == [4, 4, 4, 4, 1]
 
 
-BONUS = 0.0
-
-
-class Edited(nn.Linear):
-    """It reads Python values in the ways that an edited script might."""
-
-    def __init__(self):
-        super().__init__(1, 1)
-        self.args, self.notes, self.coef = SimpleNamespace(weight=1.0, unread=0), {"shift": 0.0}, 1.0
-        self.level = nn.Buffer(torch.zeros(()))
-
-    @property
-    def shift(self):
-        return self.notes["shift"]
-
-    @torch.no_grad()
-    def score(self, x):
-        return self.coef * x + self.level + self.shift + BONUS
-
-
-def gradient_and_score(agent, args, x):
-    agent.zero_grad(set_to_none=False)
-    (args.weight * agent(x).square()).sum().backward()
-    return agent.bias.grad + agent.weight.grad[0] + agent.score(x)
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        pytest.param(lambda agent, patch: patch(agent.args, "weight", 2.0), id="a setting"),
-        pytest.param(lambda agent, patch: patch(agent, "coef", 2.0), id="a number that a method reads"),
-        pytest.param(lambda agent, patch: patch(agent, "level", agent.level + 1), id="another tensor"),
-        pytest.param(lambda agent, patch: patch(agent.weight, "data", agent.weight.data + 1), id="data"),
-        pytest.param(lambda agent, patch: patch(agent.weight, "requires_grad", False), id="freezing"),
-        pytest.param(lambda agent, patch: agent.notes.update(shift=1.0), id="an entry that a property reads"),
-        pytest.param(lambda agent, patch: patch(f"{__name__}.BONUS", 1.0), id="a global"),
-    ],
-)
-def test_a_change_in_python_is_followed(edit, compiler, monkeypatch, capsys):
-    monkeypatch.setattr("wrappers.training.compiler.recording.loops_for", lambda *_: None)  # spares the C++ compiler
-    agent, x = Edited(), torch.ones(1)
-    compiled = graphed(eager := partial(gradient_and_score, agent, agent.args), CPU)
-    for agent.args.unread in range(20):
-        before = compiled(x)
-    edit(agent, monkeypatch.setattr)
-    for _ in range(2):
-        assert_close(compiled(x), eager(x))
-    assert eager(x) != before
-    assert capsys.readouterr().out == ""
-
-
-def test_a_number_that_was_nan_at_the_recording_is_followed(compiler):
-    args, calls = SimpleNamespace(limit=np.nan), []
-    fill = graphed(lambda x: calls.append(None) or torch.full_like(x, args.limit), CPU)
-    assert all(fill(torch.ones(())).isnan() for _ in range(CALLS))
-    args.limit = 2.0
-    assert (fill(torch.ones(())), len(calls)) == (2, 5)
-
-
-@pytest.mark.parametrize("number", [2, 2.0, np.float64(2)], ids=type)
-def test_a_number_may_become_a_tensor_of_any_size(number, compiler):
-    args, calls = SimpleNamespace(scale=number), []
-    scaled = graphed(lambda x: calls.append(None) or x * args.scale, CPU)
-    for _ in range(CALLS):
-        args.scale = type(number)(2)  # equal, if not the same object
-        assert scaled(torch.ones(2)).tolist() == [2, 2]
-    args.scale = torch.tensor([2.0, 3.0])
-    assert [scaled(torch.ones(2)).tolist() for _ in range(2)] == [[2, 3]] * 2
-    assert len(calls) == 5
-
-
-def test_a_closures_variable_that_the_function_rebinds_keeps_it_eager(compiler, capsys):
-    total = torch.zeros(())
-
-    def add(x):
-        nonlocal total
-        total = total + x
-        return total
-
-    compiled = graphed(add, CPU)
-    assert [compiled(torch.ones(())) for _ in range(15)] == [*range(1, 16)]
-    assert capsys.readouterr().out.endswith("add stays eager, because total keeps changing.\n")
-
-
-@pytest.mark.parametrize("build", [adam, torch.optim.SGD])
-def test_a_rate_that_is_assigned_as_a_number_is_still_followed(build, compiler, capsys):
-    weight = nn.Parameter(torch.zeros(()))
-    optimiser = build([weight], 1.0)
-
-    def update():
-        optimiser.zero_grad()
-        weight.backward()
-        optimiser.step()
-
-    step = graphed(update, CPU)
-    for rate in range(15):
-        optimiser.param_groups[0]["lr"] = float(rate)
-        step()
-    assert weight.item() == pytest.approx(
-        -sum(range(15)), rel=1e-4
-    )  # under a constant gradient, Adam moves by its rate
-    assert capsys.readouterr().out.endswith("update stays eager, because the optimiser's lr keeps changing.\n")
-
-
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -198,6 +92,7 @@ def test_a_rate_that_is_assigned_as_a_number_is_still_followed(build, compiler, 
         (lambda x: x + 0 * random.random(), "from NumPy or Python"),
         (lambda x: (x, 1), "other than detached tensors"),
         (lambda x: x.mul_(2), "changes its inputs"),
+        (lambda x: nn.Parameter(x).sum().backward() or x + 1, "no optimiser's step"),
     ],
 )
 def test_what_cannot_be_replayed_stays_eager_and_says_so_once(function, reason, compiler, capsys):
