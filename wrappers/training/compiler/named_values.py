@@ -5,7 +5,7 @@ import inspect
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -39,10 +39,10 @@ def named_values(function: Callable[..., Any]) -> list[tuple[str, Read]]:
 
 
 def _is_users(each: FunctionType | ModuleType | type) -> bool:
-    if isinstance(each, type):
-        return str(each.__module__).partition(".")[0] not in _LIBRARIES
-    module = each.__globals__ if isinstance(each, FunctionType) else vars(each)
-    return module.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    if isinstance(each, ModuleType):  # an installed package's would lead into all of it
+        return each.__name__.partition(".")[0] not in _LIBRARIES and "-packages" not in str(vars(each).get("__file__"))
+    name = each.__globals__.get("__name__") if isinstance(each, FunctionType) else each.__module__
+    return str(name).partition(".")[0] not in _LIBRARIES
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -84,13 +84,14 @@ def _members_of(each: Any, names: set[str]) -> Iterator[tuple[str, Read]]:
         for name, cell in zip(each.__code__.co_freevars, each.__closure__ or (), strict=True):
             if cell != type(cell)():  # an empty one cannot be read
                 yield name, partial(getattr, cell, "cell_contents")
-    tables = [each if isinstance(each, dict) else getattr(each, "__dict__", {})]
+    own = each if isinstance(each, dict) else getattr(each, "__dict__", None)
+    tables = [own if isinstance(own, Mapping) else {}]  # a proxy's __getattr__ may answer anything
     if isinstance(each, nn.Module):
         tables += [each._parameters, each._buffers, each._modules]
     for table in tables:
         yield from ((name, partial(table.get, name)) for name in table if name in names)
     for name, value in _inherited(each, names):  # a slot, or a default that the object may yet replace
-        if name not in tables[0] and (inspect.ismemberdescriptor(value) or not hasattr(value, "__get__")):
+        if name not in tables[0] and (inspect.ismemberdescriptor(value) or not hasattr(type(value), "__get__")):
             yield name, partial(getattr, each, name, None)
     for name, value in vars(type(each)).items():  # a library's getter is not searched, but its number can be read
         if name in names and isinstance(value, property) and not _is_users(type(each)) and _gives_number(value):

@@ -207,6 +207,13 @@ def test_a_step_on_gradients_from_outside_takes_each_new_one(compiler, capsys):
     assert capsys.readouterr().out.endswith("because a weight's .grad keeps changing.\n")
 
 
+def test_a_proxy_that_answers_to_any_name_is_no_obstacle(compiler, capsys):
+    proxy = type("Proxy", (), {"__slots__": (), "__getattr__": lambda *_: 2})()
+    scaled = graphed(lambda x: x * proxy.factor, CPU)
+    assert [scaled(torch.tensor(value)) for value in range(CALLS)] == [*range(0, 2 * CALLS, 2)]
+    assert capsys.readouterr().out == ""
+
+
 def test_a_number_that_was_nan_at_the_recording_is_followed(compiler):
     args, calls = SimpleNamespace(limit=np.nan), []
     fill = graphed(lambda x: calls.append(None) or torch.full_like(x, args.limit), CPU)
