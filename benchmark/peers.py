@@ -29,7 +29,7 @@ with contextlib.redirect_stderr(io.StringIO()):  # it loads any old Gym, which p
 
 # Classic control has RL Baselines3 Zoo's tuned settings. Nobody has published any for the hybrid tasks: there PPO
 # gets several copies and larger batches than its defaults, as our scripts do, and the same reward clipping.
-# Its steps are what fits in a few minutes. On Hard Move the flat Box has up to 2048 dimensions.
+# Its steps are those of ppo.py. On Hard Move the flat Box has up to 2048 dimensions.
 # fmt: off
 CLIPPED = {"reward_min": 0.0}
 ZOO_DQN = {"policy_kwargs": {"net_arch": [256, 256]}}
@@ -40,8 +40,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "agent_kwargs": {"n_steps": 32, "batch_size": 512, "n_epochs": 4, "learning_rate": 2e-3, "ent_coef": 0.003},
         },
         "*Goal-v0": CLIPPED,
-        'HardMove-v0 {"n_actuators": 8}': {"total_timesteps": 500_000},
-        'HardMove-v0 {"n_actuators": 10}': {"total_timesteps": 200_000},
         "CartPole-v1": {
             "total_timesteps": 100_000, "num_envs": 8, "normalise": False, "anneal": True,
             "agent_kwargs": {
