@@ -52,11 +52,17 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
         elif isinstance(constant, str):  # perhaps a key
             yield constant
+    if "len" in code.co_names:
+        yield from _lengths_in(code)
+
+
+def _lengths_in(code: CodeType) -> Iterator[str]:
+    """Such as "len(replay)" for `len(self.replay)`."""
     loaded: list[Any] = []  # since the last call
     for instruction in dis.get_instructions(code):
         if "CALL" in instruction.opname:
             if "len" in loaded:
-                yield f"len({loaded[-1]})"  # "len(replay)" for len(self.replay)
+                yield f"len({loaded[-1]})"
             loaded = []
         elif "LOAD" in instruction.opname:
             loaded.append(instruction.argval)

@@ -3,6 +3,7 @@
 import copy
 import random
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -55,6 +56,18 @@ losses = ModuleType("losses")
 vars(losses).update(penalty=penalty, COEF=0.0)
 
 
+class Scorer(nn.Module):
+    """It is never called, so only the names in its decorated method lead to its values."""
+
+    def __init__(self):
+        super().__init__()
+        self.coef, self.floor = 0.0, nn.Buffer(torch.zeros(()))
+
+    @torch.no_grad()
+    def score(self):
+        return self.coef + self.floor
+
+
 class Student:
     """It reads Python values in the ways that an edited script might."""
 
@@ -67,6 +80,7 @@ class Student:
         self.optimiser, self.loss = adam(self.network.parameters(), 0.1), F.mse_loss
         self.args = SimpleNamespace(weight=1.0, unread=0, read_in_module=0.0, read_statically=0.0)
         self.notes, self.level, self.slotted, self.store = {"shift": 0.0}, torch.zeros(()), Slotted(), Store()
+        self.scorer = Scorer()
 
     @property
     def shift(self):
@@ -79,7 +93,7 @@ class Student:
     def target(self):
         own = self.level + self.shift + self.default + self.static(self.args) + self.slotted.slot
         others = BONUS + Config.offset + losses.COEF + losses.penalty(self.args) + len(self.store) + self.store.added
-        return own + others
+        return own + others + self.scorer.score()
 
     def update(self, x):
         self.calls.append(None)
@@ -92,7 +106,7 @@ class Student:
 
 def trained(student, wrap, edit=None):
     """The losses and the final weights. The edit comes halfway."""
-    update, seen = wrap(student.update, CPU), []
+    update, seen = wrap(partial(type(student).update, student), CPU), []
     with pytest.MonkeyPatch.context() as patch:
         for student.args.unread in range(2 * CALLS):
             if edit and student.args.unread == CALLS:
@@ -119,6 +133,8 @@ EDITS = {
     "a setting": lambda it, patch: patch(it.args, "weight", 2.0),
     "a global": lambda it, patch: patch(f"{__name__}.BONUS", 1.0),
     "an entry that a property reads": lambda it, patch: it.notes.update(shift=1.0),
+    "a number that a method reads": lambda it, patch: patch(it.scorer, "coef", 1.0),
+    "another buffer": lambda it, patch: setattr(it.scorer, "floor", it.scorer.floor + 1),
     "a class's default": lambda it, patch: patch(it, "default", 1.0),
     "a class's attribute": lambda it, patch: patch(Config, "offset", 1.0),
     "a slot": lambda it, patch: patch(it.slotted, "slot", 1.0),
