@@ -29,14 +29,14 @@ _ELEMENTWISE = {
     "div": "self / other",
     "neg": "-self",
     "abs": "absolute(self)",
-    "sgn": "T(self > 0) - T(self < 0)",
+    **dict.fromkeys(["sgn", "sign"], "T(self > 0) - T(self < 0)"),
     "reciprocal": "1 / self",
     "addcmul": "self + value * tensor1 * tensor2",
     "addcdiv": "self + value * tensor1 / tensor2",
     "lerp": "weight < T(0.5) ? self + weight * (end - self) : end - (1 - weight) * (end - self)",
     "maximum": "maximum(self, other)",
     "minimum": "minimum(self, other)",
-    "clamp": "minimum(maximum(self, min), max)",
+    "clamp": "clamp(self, min, max)",
     "clamp_min": "maximum(self, min)",
     "clamp_max": "minimum(self, max)",
     "where": "condition ? self : other",
@@ -45,6 +45,7 @@ _ELEMENTWISE = {
     "bitwise_or": "self | other",
     "bitwise_not": "inverted(self)",
     **{name: f"{name.capitalize()}(self)" for name in ("sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid")},
+    "asinh": "Asinh(self)",
     "rsqrt": "1 / Sqrt(self)",
     "relu": "self < 0 ? 0 : self",
     "silu": "self * Sigmoid(self)",
@@ -73,8 +74,8 @@ _TESTS = {
 _OF_LAYOUT = {"self", "out", "size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _MOST_LANES = 16
 _MOST_BUCKETS = 128
+_TINY_PRODUCT = 64
 _LARGEST_PRODUCT = 2**25  # multiplications; beyond them torch's blocking for the cache, and its threads, are better
-_DEEPEST_PRODUCT = 2048  # a strip of the right factor stands on the stack
 
 
 def loops_for(operation: str, result: Any, arguments: dict[str, Any]) -> Loops:
@@ -189,8 +190,10 @@ def _place_of_extreme(largest: bool, out: Tensor, x: Tensor, dim: int | None, *_
 
 def _indexed(statement: str, table: Tensor, dim: int, index: Tensor, shape: Sequence[int], other: Any) -> Loops:
     """Run `statement` on `other` and `entry`, the table's entry at each index."""
-    if table.ndim == 0 or table.ndim != len(shape) or 0 in shape:
+    if table.ndim == 0 or table.ndim != len(shape):
         return None
+    if 0 in shape:
+        return []
     start = table[tuple(slice(size) for size in shape)].narrow(dim, 0, 1)
     reads = statement.startswith("other")  # writes may meet in one entry, and so go in order
     statement = statement.replace("entry", f"(&table)[index * {table.stride(dim)}]")
@@ -210,19 +213,31 @@ def _index_select(out: Tensor, table: Tensor, dim: int, index: Tensor) -> Loops:
     return _gather(out, table, dim, _along(index, dim, table.ndim))
 
 
-def _index(out: Tensor, table: Tensor, indices: list[Tensor | None]) -> Loops:
-    """`table[i, j, ...]`, with tensors for the first axes. A negative index counts from the end."""
-    rest = table.ndim - len(indices)
-    checks, terms, operands = [], [], dict[str, Tensor | float](out=out)
-    for axis, index in enumerate(indices):
-        if index is None:
-            return None
+def _at_indices(statement: str, table: Tensor, indices: list[Any], other: Tensor) -> Loops:
+    """Run `statement` on `other` and `entry`, which is `table[:, ..., i, j]`. A negative index counts from the end."""
+    whole = next(axis for axis, index in enumerate(indices) if index is not None)
+    if not table.numel() or any(index is None or index.dtype != torch.int64 for index in indices[whole:]):
+        return None
+    picks, rest = torch.broadcast_tensors(*indices[whole:])[0].shape, table.shape[len(indices) :]
+    checks, terms, operands = [], [], dict[str, Tensor | float](other=other)
+    for axis, index in enumerate(indices[whole:], start=whole):
         name, size = f"index{axis}", table.shape[axis]
         checks += _require("(-limit <= x) & (x < limit)", index, size)
         terms.append(f"({name} < 0 ? {name} + {size} : {name}) * {table.stride(axis)}")
-        operands[name] = index.view(index.shape + (1,) * rest)
-    operands["table"] = table[(0,) * len(indices)]
-    return checks + loop(f"out = (&table)[{' + '.join(terms)}]", out.shape, operands)
+        operands[name] = index.view(index.shape + (1,) * len(rest))
+    operands["table"] = table[(slice(None),) * whole + (0,) * len(terms) + (None,) * len(picks)]
+    reads, statement = statement.startswith("other"), statement.replace("entry", f"(&table)[{' + '.join(terms)}]")
+    return checks + loop(statement, table.shape[:whole] + picks + rest, operands, independent=reads)
+
+
+def _index(out: Tensor, table: Tensor, indices: list[Tensor | None]) -> Loops:
+    return _at_indices("other = entry", table, indices, out)
+
+
+def _index_put(out: Tensor, start: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Loops:
+    """Only as the backward pass of indexing uses it."""
+    loops = _at_indices("entry += other", out, indices, values) if accumulate and out.is_floating_point() else None
+    return None if loops is None else _copy(out, start) + loops
 
 
 def _take(out: Tensor, table: Tensor, index: Tensor) -> Loops:
@@ -233,7 +248,7 @@ def _scatter(sign: str, out: Tensor, start: Tensor, dim: int, index: Tensor, sou
     if isinstance(source, Tensor):
         source = source[tuple(slice(size) for size in index.shape[: source.ndim])]
     loops = None if out.dtype == torch.bool else _indexed(f"entry {sign} other", out, dim, index, index.shape, source)
-    return loops and ([] if out is start else _copy(out, start)) + loops
+    return None if loops is None else ([] if out is start else _copy(out, start)) + loops
 
 
 def _index_add(out: Tensor, start: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float) -> Loops:
@@ -247,16 +262,20 @@ def _index_add(out: Tensor, start: Tensor, dim: int, index: Tensor, source: Tens
 
 def _product(out: Tensor, bias: Tensor | None, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Loops:
     depth = left.shape[-1]
-    fits = 0 < depth <= _DEEPEST_PRODUCT and math.prod(out.shape[-2:]) * depth <= _LARGEST_PRODUCT
-    if not (fits and out.dtype == torch.float32 and beta == alpha == 1):
+    size = math.prod(out.shape[-2:]) * depth
+    if not (0 < size <= _LARGEST_PRODUCT and out.dtype == torch.float32 and beta == alpha == 1):
         return None
-    bias = (out.new_zeros(()) if bias is None else bias).expand_as(out)
-    out, left, right, bias = min((out, left, right, bias), (out.mT, right.mT, left.mT, bias.mT), key=_cycles)
+    if size <= _TINY_PRODUCT or 1 in out.shape[-2:]:  # tiles would be nearly empty
+        factors = sorted((left[..., None], right[..., None, :, :]), key=Tensor.numel, reverse=True)
+        terms = dict[str, Tensor | float](x=factors[0], y=factors[1], total=out[..., None, :])
+        return _copy(out, 0 if bias is None else bias) + loop("total += x * y", (*left.shape, out.shape[-1]), terms)
+    term = (out.new_zeros(out.shape[-1]) if bias is None else bias).expand_as(out)
+    out, left, right, bias = min((out, left, right, term), (out.mT, right.mT, left.mT, term.mT), key=_cycles)
     matrices = {"out": out, "left": left, "right": right, "bias": bias}
-    strides = ", ".join(f"Strides<{each.stride(-2)}, {each.stride(-1)}>" for each in matrices.values())
-    statement = f"product<{out.shape[-2]}, {out.shape[-1]}, {depth}, {strides}>(&out, &left, &right, &bias)"
-    corners: dict[str, Tensor | float] = {name: each[..., 0, 0] for name, each in matrices.items()}
-    return loop(statement, out.shape[:-2], corners, independent=False)
+    sizes = torch.tensor([*out.shape[-2:], depth, *(each.stride(i) for each in matrices.values() for i in (-2, -1))])
+    operands: dict[str, Tensor | float] = {name: each[..., 0, 0] for name, each in matrices.items()}
+    statement = "product(&out, &left, &right, &bias, &sizes)"
+    return loop(statement, out.shape[:-2], operands | {"sizes": sizes[0]}, independent=False)
 
 
 def _cycles(matrices: tuple[Tensor, ...]) -> float:
@@ -345,6 +364,7 @@ _SHARED_KERNELS: dict[str, Callable[..., Loops]] = {
     "gather.default": _gather,
     "index_select.default": _index_select,
     "index.Tensor": _index,
+    "index_put.default": _index_put,
     "take.default": _take,
     "scatter.src scatter_.src scatter.value scatter_.value": partial(_scatter, "="),
     "scatter_add.default scatter_add_.default": partial(_scatter, "+="),

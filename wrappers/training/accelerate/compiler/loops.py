@@ -1,4 +1,4 @@
-"""The C++ text of one loop over tensors. Their sizes and strides are in the text, and their values are not."""
+"""The C++ text of one loop over tensors. Loops that differ only in their long sizes share a text, to compile less."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ TYPES = {
 }
 _STORED = TYPES | {torch.bool: "uint8"}  # GCC does not load bools with vector instructions
 _WORTH_A_VECTOR = 16  # a shorter sum is quicker one by one
+_UNROLLED = 64  # a row up to this long is worth a loop of its own
 
 
 class Loop(NamedTuple):
@@ -46,13 +47,15 @@ def loop(
     in_memory = re.findall(r"&(\w+)", statement) + re.findall(r"(\w+) [-+]?= ", statement)
     moving = {name: each for name, each in tensors.items() if each.numel() > 1 or name in in_memory}
     axes = _axes(shape, [each.expand(*shape) if shape else each for each in moving.values()])
-    entries = {name: f"{name}[{_index(axes, column)}]" for column, name in enumerate(moving)}
+    counts, steps, numbers = _spelled(axes)
+    entries = {name: f"{name}[{_index(steps, column)}]" for column, name in enumerate(moving)}
 
     lines = ["int64 failed = 0;"]
+    lines += [f"const int64 n{n} = ((int64*)p[{len(tensors)}])[{n}];" for n in range(len(numbers))]
     for number, (name, each) in enumerate(tensors.items()):
         pointer = f"({_STORED[each.dtype]}*)p[{number}]"
         lines.append(f"auto {name} = {pointer};" if name in moving else f"const auto {name} = *{pointer};")
-    *outer, inner = (f"for (int64 i{axis} = 0; i{axis} < {size}; i{axis}++)" for axis, (size, _) in enumerate(axes))
+    *outer, inner = (f"for (int64 i{axis} = 0; i{axis} < {count}; i{axis}++)" for axis, count in enumerate(counts))
     before, after, pragma = "", "", "#pragma omp simd" * independent
     size, strides = axes[-1]
     if "total" in moving and not strides[list(moving).index("total")]:  # keep it in a register
@@ -63,7 +66,7 @@ def loop(
             before, entries[name] = f"{before} const auto {name}_here = {entries[name]};", f"{name}_here"
     statement = re.sub(r"\w+", lambda word: entries.get(word[0], word[0]), statement)
     lines += [setup, *outer, "{", before, pragma, f"{inner} {{ {statement}; }}", after, "}", "return failed;"]
-    return [Loop("\n".join(filter(None, lines)), list(tensors.values()))]
+    return [Loop("\n".join(filter(None, lines)), [*tensors.values(), *[torch.tensor(numbers)] * bool(numbers)])]
 
 
 def _as_tensor(value: Tensor | float) -> Tensor:
@@ -82,7 +85,19 @@ def _axes(shape: Sequence[int], tensors: list[Tensor]) -> list[tuple[int, list[i
     return merged or [(1, [0] * len(tensors))]
 
 
-def _index(axes: list[tuple[int, list[int]]], column: int) -> str:
-    return (
-        " + ".join(f"i{axis} * {strides[column]}" for axis, (_, strides) in enumerate(axes) if strides[column]) or "0"
-    )
+def _spelled(axes: list[tuple[int, list[int]]]) -> tuple[list[str], list[list[str]], list[int]]:
+    """Sizes and strides as text, and the numbers behind its n0, n1 and so on. It keeps what vectors depend on."""
+    numbers: list[int] = []
+
+    def named(number: int) -> str:
+        numbers.append(number)
+        return f"n{len(numbers) - 1}"
+
+    *outer, inner = (size for size, _ in axes)
+    is_whole = inner % _WORTH_A_VECTOR == 0 and (not outer or inner > _UNROLLED)
+    counts = [*map(named, outer), f"{_WORTH_A_VECTOR} * {named(inner // _WORTH_A_VECTOR)}" if is_whole else str(inner)]
+    return counts, [[named(each) if each > 1 else str(each) for each in strides] for _, strides in axes], numbers
+
+
+def _index(steps: list[list[str]], column: int) -> str:
+    return " + ".join(f"i{axis} * {each[column]}" for axis, each in enumerate(steps) if each[column] != "0") or "0"

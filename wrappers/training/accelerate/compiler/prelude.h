@@ -8,6 +8,11 @@ constexpr float infinity = __builtin_inff();
 // As in torch, these keep a NaN, so that a diverged run is still noticed.
 template <class T> INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
 template <class T> INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
+// Nested, those two would leave GCC with branches that it cannot put in vectors.
+template <class T> INLINE T clamp(T x, T low, T high) {
+    const T raised = (x < low ? low : x) + (low != low ? low : 0);
+    return (raised > high ? high : raised) + (high != high ? high : 0);
+}
 template <class T> INLINE T absolute(T x) { return x < 0 ? -x : x; }
 template <class T> INLINE T inverted(T x) { return ~x; }
 INLINE bool inverted(bool x) { return !x; }
@@ -60,10 +65,17 @@ INLINE float Log1p(float x) {
 }
 
 INLINE float Sqrt(float x) { return __builtin_sqrtf(x); }
+
+INLINE float Asinh(float x) {
+    float size = __builtin_fabsf(x), small = Log1p(size + x * x / (1 + Sqrt(1 + x * x)));
+    return __builtin_copysignf(size > 1e4f ? Log(size) + 0.693147181f : small, x);
+}
+
 INLINE double Sqrt(double x) { return __builtin_sqrt(x); }
 INLINE double Exp(double x) { return __builtin_exp(x); }
 INLINE double Expm1(double x) { return __builtin_expm1(x); }
 INLINE double Tanh(double x) { return __builtin_tanh(x); }
+INLINE double Asinh(double x) { return __builtin_asinh(x); }
 INLINE double Log(double x) { return __builtin_log(x); }
 INLINE double Log1p(double x) { return __builtin_log1p(x); }
 template <class T> INLINE T Sigmoid(T x) { return 1 / (1 + Exp(-x)); }
@@ -160,33 +172,40 @@ template <int64 size> INLINE void layer_norm_backward(
 }
 
 // Matrix products. A tile of the result stays in vector registers while a strip of the right factor passes by.
+// Sizes and strides are arguments, as a copy of this code for each shape would take seconds to compile.
 
-template <int64 down_, int64 across_> struct Strides { static constexpr int64 down = down_, across = across_; };
+struct Matrix {
+    float* start;
+    int64 down, across;
+    float& operator()(int64 row, int64 column) const { return start[row * down + column * across]; }
+    Matrix from(int64 row, int64 column) const { return {&(*this)(row, column), down, across}; }
+};
 
-template <int rows, int columns, int64 depth, class Out, class Left, class Bias>
-INLINE void tile(float* out, const float* left, const Vector* strip, const float* bias) {
-    constexpr int vectors = (columns + lanes - 1) / lanes;
-    Vector sums[rows][vectors] = {};
-    for (int64 k = 0; k < depth; k++)
-        _Pragma("GCC unroll 8") for (int i = 0; i < rows; i++)
-            _Pragma("GCC unroll 2") for (int v = 0; v < vectors; v++)
-                sums[i][v] += left[i * Left::down + k * Left::across] * strip[k * vectors + v];
+__attribute__((noinline)) static void add_bias(Matrix out, Matrix sums, Matrix bias, int64 rows, int64 columns) {
+    for (int64 j = 0; j < columns; j++)
+        _Pragma("omp simd simdlen(1)") for (int64 i = 0; i < rows; i++) out(i, j) = sums(i, j) + bias(i, j);
+}
 
-    if constexpr (columns % lanes == 0 && Out::across == 1 && Bias::across <= 1) {
-        _Pragma("GCC unroll 8") for (int i = 0; i < rows; i++)
-            _Pragma("GCC unroll 2") for (int v = 0; v < vectors; v++) {
-                const float* term = bias + i * Bias::down + v * lanes * Bias::across;
-                Unaligned* target = (Unaligned*)(out + i * Out::down + v * lanes);
-                if constexpr (Bias::across) *target = sums[i][v] + *(const Unaligned*)term;
-                else *target = sums[i][v] + *term;
+// Tiles of `height` rows, over all `rows`, which is a multiple of that.
+template <int height, int vectors> __attribute__((noinline))
+static void tiles(Matrix out, Matrix left, const Vector* strip, Matrix bias, int64 rows, int64 columns, int64 depth) {
+    for (int64 row = 0; row < rows; row += height) {
+        Vector sums[height * vectors] = {};
+        const float* entry = &left(row, 0);
+        for (int64 k = 0; k < depth; k++, entry += left.across)
+            _Pragma("GCC unroll 16") for (int n = 0; n < height * vectors; n++)
+                sums[n] += entry[n / vectors * left.down] * strip[k * vectors + n % vectors];
+
+        if (columns == vectors * lanes && out.across == 1 && bias.across == 1) {
+            _Pragma("GCC unroll 16") for (int n = 0; n < height * vectors; n++) {
+                const int64 i = row + n / vectors, j = n % vectors * lanes;
+                *(Unaligned*)(&out(i, 0) + j) = sums[n] + *(Unaligned*)(&bias(i, 0) + j);
             }
-    } else {
-        Vector spilled[rows * vectors];  // indexing the sums themselves would keep them out of registers
-        _Pragma("GCC unroll 16") for (int i = 0; i < rows * vectors; i++) spilled[i] = sums[i / vectors][i % vectors];
-        for (int i = 0; i < rows; i++)
-            for (int j = 0; j < columns; j++)
-                out[i * Out::down + j * Out::across] =
-                    ((float*)spilled)[i * vectors * lanes + j] + bias[i * Bias::down + j * Bias::across];
+        } else {
+            Vector spilled[height * vectors];  // indexing the sums themselves would keep them out of registers
+            _Pragma("GCC unroll 16") for (int n = 0; n < height * vectors; n++) spilled[n] = sums[n];
+            add_bias(out.from(row, 0), {(float*)spilled, vectors * lanes, 1}, bias.from(row, 0), height, columns);
+        }
     }
 }
 
@@ -204,38 +223,35 @@ static void transpose(Vector* to, int64 to_stride, const float* from, int64 from
     _Pragma("GCC unroll 16") for (int i = 0; i < lanes; i++) to[i * to_stride] = rows[i];
 }
 
-template <int64 rows, int columns, int64 depth, class Out, class Left, class Right, class Bias>
-static void strip_product(float* out, const float* left, const float* right, const float* bias) {
-    constexpr int vectors = (columns + lanes - 1) / lanes, height = vectors == 1 ? 8 : 6;
-    Vector strip[depth * vectors];
+// Copy some columns of the right factor, so that each of its rows is whole vectors.
+static void fill_strip(Vector* strip, int64 vectors, Matrix right, int64 columns, int64 depth) {
     int64 k = 0;
-    if constexpr (Right::down == 1 && columns % lanes == 0)  // as a layer's weights lie
+    if (columns % lanes == 0 && right.across == 1)
+        for (; k < depth; k++)
+            for (int64 v = 0; v < vectors; v++) strip[k * vectors + v] = *(Unaligned*)&right(k, v * lanes);
+    if (columns % lanes == 0 && right.down == 1)  // as a layer's weights lie
         for (; k + lanes <= depth; k += lanes)
-            for (int v = 0; v < vectors; v++)
-                transpose(strip + k * vectors + v, vectors, right + k + v * lanes * Right::across, Right::across);
-    for (; k < depth; k++) {
-        if constexpr (columns % lanes) strip[k * vectors + vectors - 1] = Vector{};
-        for (int j = 0; j < columns; j++)
-            ((float*)strip)[k * vectors * lanes + j] = right[k * Right::down + j * Right::across];
-    }
-    int64 i = 0;
-    for (; i + height <= rows; i += height)
-        tile<height, columns, depth, Out, Left, Bias>(
-            out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
-    if constexpr (rows % height)
-        tile<rows % height, columns, depth, Out, Left, Bias>(
-            out + i * Out::down, left + i * Left::down, strip, bias + i * Bias::down);
+            for (int64 v = 0; v < vectors; v++)
+                transpose(strip + k * vectors + v, vectors, &right(k, v * lanes), right.across);
+    for (int64 rest = k; rest < depth; rest++) strip[(rest + 1) * vectors - 1] = Vector{};
+    for (int64 j = 0; j < columns; j++)
+        _Pragma("omp simd simdlen(1)") for (int64 rest = k; rest < depth; rest++)
+            ((float*)strip)[rest * vectors * lanes + j] = right(rest, j);
 }
 
-// out [rows, columns] = left [rows, depth] times right [depth, columns], plus bias.
-template <int64 rows, int64 columns, int64 depth, class Out, class Left, class Right, class Bias>
-INLINE void product(float* out, const float* left, const float* right, const float* bias) {
-    constexpr int width = 2 * lanes;
-    int64 j = 0;
-    for (; j + width <= columns; j += width)
-        strip_product<rows, width, depth, Out, Left, Right, Bias>(
-            out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
-    if constexpr (columns % width)
-        strip_product<rows, columns % width, depth, Out, Left, Right, Bias>(
-            out + j * Out::across, left, right + j * Right::across, bias + j * Bias::across);
+// out [rows, columns] = left [rows, depth] times right [depth, columns], plus bias. `n` has the sizes, then strides.
+__attribute__((noinline)) static void product(float* out_, float* left_, float* right_, float* bias_, const int64* n) {
+    constexpr int64 width = 2 * lanes, height = lanes == 16 ? 8 : 6, deepest = 256;  // to fit registers and the cache
+    const Matrix out{out_, n[3], n[4]}, left{left_, n[5], n[6]}, right{right_, n[7], n[8]}, bias{bias_, n[9], n[10]};
+    const int64 rows = n[0], rest = rows % height;
+    Vector strip[2 * deepest];
+    for (int64 k = 0; k < n[2]; k += deepest)
+        for (int64 j = 0; j < n[1]; j += width) {
+            const int64 depth = minimum(deepest, n[2] - k), columns = minimum(width, n[1] - j), two = columns > lanes;
+            const Matrix o = out.from(0, j), l = left.from(0, k), b = k ? o : bias.from(0, j);
+            fill_strip(strip, 1 + two, right.from(k, j), columns, depth);
+            (two ? tiles<height, 2> : tiles<height, 1>)(o, l, strip, b, rows - rest, columns, depth);
+            (two ? tiles<1, 2> : tiles<1, 1>)(
+                o.from(rows - rest, 0), l.from(rows - rest, 0), strip, b.from(rows - rest, 0), rest, columns, depth);
+        }
 }

@@ -47,6 +47,7 @@ SMOOTH = {
     "layer norm of no rows": lambda x, y, i: x + F.layer_norm(x.detach()[:0], [19], y[0], y[1]).sum(0),
     "losses": lambda x, y, i: F.mse_loss(x, y) + F.huber_loss(x, y, "none", 0.7) + F.huber_loss(y, x, "sum"),
     "look-ups": lambda x, y, i: x.gather(1, i) + y.index_select(1, i[0]),
+    "indices on any axes": lambda x, y, i: x[:, i - 2].sum(1) + y[i - 1].sum(2) + x[:, None][:, 0 * i[0], i[1]],
     "rows": lambda x, y, i: F.embedding(i, x).sum(1) + y[:1, :1].repeat(5, 19) + y[0].repeat(5, 2)[:, 3:22],
     "sums by index": lambda x, y, i: x.scatter_add(1, i, y[:, :3]).index_add(0, i[:, 0], y),
     "products": lambda x, y, i: F.linear(x.T @ y, x.T @ x, y[0]) + x.T @ y[:, 0],
@@ -66,7 +67,7 @@ OTHER = {
     "fills": lambda x, y, i: x.new_ones(19) + torch.full_like(x, 3) + torch.zeros(1).fill_(2) + x.clone().zero_(),
     "more fills": lambda x, y, i: torch.ones(1) + torch.full((1,), 2.0) + x.new_full((1,), 3) + torch.zeros_like(x),
     "constants": lambda x, y, i: torch.tensor([1.0]).add_(x[0, 0]) + torch.arange(19).mul_(2),
-    "nothing": lambda x, y, i: torch.cat([x[:, :0] + 1, y], 1) + x[:, :0].sum(1, True),
+    "nothing": lambda x, y, i: torch.cat([x[:, :0] + 1, y], 1) + x[:, :0].sum(1, True) + x.scatter(1, i[:, :0], y),
 }
 
 
@@ -101,7 +102,7 @@ def test_functions_are_accurate_over_all_floats_and_keep_nans(compiler):
     def functions(x):
         rows = x.view(-1, 72)
         limited = x.relu(), x.clamp(-1, 1), x.maximum(x.roll(1)), rows.amax(1), rows.amin(1), rows.argmax(1)
-        return x.exp(), x.expm1(), x.tanh(), x.log(), x.log1p(), x.sigmoid(), x.sqrt(), *limited
+        return x.exp(), x.expm1(), x.tanh(), x.log(), x.log1p(), x.sigmoid(), x.sqrt(), x.asinh(), *limited
 
     sizes = torch.cat([torch.logspace(-44, 38, 1000), torch.linspace(0, 90, 4000), torch.tensor([1, 88.7, inf, nan])])
     x = torch.cat([sizes, -sizes])
@@ -111,7 +112,9 @@ def test_functions_are_accurate_over_all_floats_and_keep_nans(compiler):
 def test_products_of_awkward_sizes_and_layouts(compiler):
     def products(x):
         square, tall = x[:67, :67], x[:, 3:36]
-        return square @ square.T, tall.T @ tall, x[:1] @ x.T, x @ x[:1].T, torch.addmm(x[:, :1], x[:, ::2], x[:35, :32])
+        shifted = torch.addmm(x[:, :1], x[:, ::2], x[:35, :32])
+        deep = torch.addmm(x[0, :7], x.view(7, 700), x.view(700, 7)) / 9, x.view(4, -1) @ x.view(4, -1).T / 99
+        return *deep, square @ square.T, tall.T @ tall, x[:1] @ x.T, x @ x[:1].T, shifted
 
     function, x = replayed(products, torch.zeros(70, 70)), torch.randn(70, 70)
     assert by_torch(function) == set()
