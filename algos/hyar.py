@@ -381,7 +381,7 @@ class Agent(nn.Module):
 
 def nearest_rows(e: Tensor, rows: Tensor, allowed: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
     """Squared distances (less |e|², and infinite where not allowed) and indices of the nearest rows, [B, count]."""
-    distance = torch.addmm(rows.square().sum(dim=1), e, rows.T, alpha=-2)
+    distance = torch.addmm(rows.square().sum(dim=1), e, -2 * rows.T)
     if allowed is not None:
         distance = torch.where(allowed, distance, torch.inf)
     return distance.min(dim=1, keepdim=True) if count == 1 else distance.topk(count, dim=1, largest=False)
@@ -555,7 +555,7 @@ class Learner(nn.Module):
         values = agent.critics.first(state.repeat(3, 1), probe).view(3, -1).mean(dim=1)
         (gradient,) = torch.autograd.grad(values.sum(), probe)
         self.actor_optimiser.zero_grad()
-        actions.backward(-inverted_gradient(gradient, actions.detach()))
+        (-inverted_gradient(gradient, actions.detach()) * actions).sum().backward()
         nn.utils.clip_grad_norm_(agent.actor.parameters(), 10.0)
         self.actor_optimiser.step()
         with torch.no_grad():

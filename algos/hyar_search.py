@@ -439,7 +439,7 @@ class Agent(nn.Module):
 
 def nearest_rows(e: Tensor, rows: Tensor, allowed: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
     """Squared distances (less |e|², and infinite where not allowed) and indices of the nearest rows, [B, count]."""
-    distance = torch.addmm(rows.square().sum(dim=1), e, rows.T, alpha=-2)
+    distance = torch.addmm(rows.square().sum(dim=1), e, -2 * rows.T)
     if allowed is not None:
         distance = torch.where(allowed, distance, torch.inf)
     return distance.min(dim=1, keepdim=True) if count == 1 else distance.topk(count, dim=1, largest=False)
@@ -617,7 +617,7 @@ class Learner(nn.Module):
         value_at_e = agent.critics.first(state, torch.cat([e, u.detach()], dim=1)).mean()
         (gradient,) = torch.autograd.grad(value + value_at_e, probe)
         self.actor_optimiser.zero_grad()
-        action.backward(-inverted_gradient(gradient, action.detach()))
+        (-inverted_gradient(gradient, action.detach()) * action).sum().backward()
         nn.utils.clip_grad_norm_(agent.actor.parameters(), 10.0)
         self.actor_optimiser.step()
         with torch.no_grad():
