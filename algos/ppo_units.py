@@ -193,13 +193,8 @@ class Features(nn.Module):
     def unscaled(self, readings: Tensor) -> Tensor:
         return torch.cat([readings, readings[..., self.positive].clamp(min=1e-20).log()], dim=-1)
 
-    def forward(self, readings: Tensor, observe: bool) -> Tensor:
-        x = self.unscaled(readings)
-        if not self.size:
-            return x
-        if observe:
-            self.scale.update(x.flatten(0, -2))
-        return self.scale(x) * self.present
+    def forward(self, readings: Tensor) -> Tensor:
+        return self.scale(self.unscaled(readings)) * self.present
 
 
 class Round(nn.Module):
@@ -336,6 +331,8 @@ class Agent(nn.Module):
         self.own_features, self.common_features = Features(units.own_low, units.own_present), Features(units.common_low)
         self.thing_features = Features(units.things_low, units.things_present) if units.num_values else None
         self.pair_features = Features(units.pairs_low, units.pairs_present) if units.num_values else None
+        self.kinds = self.own_features, self.common_features, self.thing_features, self.pair_features
+        self.scalers = [kind.scale for kind in self.kinds if kind and kind.size]
         sizes = [part.shape[-1] for part in self.state(torch.zeros(1, task.observation_size))]
 
         self.actor, self.last_round = Table(units, sizes, width, rounds=2), Round(width, bool(units.num_values))
@@ -349,13 +346,23 @@ class Agent(nn.Module):
         # The critic predicts standardised returns, so that a cost far from 0 is as easy as any other.
         self.return_mean, self.return_std = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
 
-    def state(self, observation: Tensor, observe: bool = False) -> State:
-        """What the networks read. With `observe`, the scaling first takes these observations into account."""
+    def readings(self, observation: Tensor) -> list[Tensor]:
+        """For each of the `scalers`, the rows that it scales."""
+        parts = *self.units.split(observation)[:2], *self.units.split_rest(observation)[:2]
+        pairs = zip(self.kinds, parts, strict=True)
+        return [kind.unscaled(part).flatten(0, -2) for kind, part in pairs if kind and kind.size]
+
+    def observe(self, readings: list[Tensor]) -> None:
+        for scaler, rows in zip(self.scalers, readings, strict=True):
+            scaler.update(rows)
+
+    def state(self, observation: Tensor) -> State:
+        """What the networks read."""
         own, common, allowed = self.units.split(observation)
         things, pairs, common_allowed = self.units.split_rest(observation)
-        own, common = self.own_features(own, observe), self.common_features(common, observe)
+        own, common = self.own_features(own), self.common_features(common)
         if self.thing_features and self.pair_features:
-            things, pairs = self.thing_features(things, observe), self.pair_features(pairs, observe)
+            things, pairs = self.thing_features(things), self.pair_features(pairs)
         if allowed is None or common_allowed is None:
             return State(own, common, things, pairs)
         values = self.units.num_values
@@ -454,8 +461,10 @@ class Agent(nn.Module):
         return choices, parameters.tanh()
 
     @torch.no_grad()
-    def explore(self, *state: Tensor) -> tuple[Tensor, Tensor]:
-        return self.for_task(self.choose(State(*state), sample=True))
+    def explore(self, observation: Tensor) -> tuple[Tensor, Tensor, State]:
+        """Drawn choices and parameters, and the state behind them. Updates need that, as the scaling moves on."""
+        state = self.state(observation)
+        return *self.for_task(self.choose(state, sample=True)), state
 
 
 # Losses and targets. T is the length of a rollout, and N the number of parallel environments.
@@ -514,6 +523,7 @@ class Learner:
         self.optimiser = adam(agent.parameters(), args.learning_rate)
         self.ent_coef = torch.tensor(args.ent_coef, device=device)
         self.batch_weight, self.weight = BatchWeight(MEMORY).to(device), torch.ones((), device=device)
+        self.score_step = graphed(torch.no_grad()(self.score), device)  # for one step of all environments
 
     @property
     def waiting(self) -> int:
@@ -544,7 +554,7 @@ class Learner:
         args, agent = self.args, self.agent
         columns = [rollout[name].flatten(0, 1) for name in State._fields]
         columns += self.action_columns(rollout["choice"].flatten(0, 1), rollout["parameters"].flatten(0, 1))
-        log_prob, _, value = in_chunks(self.score, *columns, size=self.minibatch_size)
+        log_prob, _, value = in_chunks(self.score_step, *columns, size=args.num_envs)
 
         value = agent.return_mean + agent.return_std * value.view(len(rollout), -1)
         next_value = rollout.next_values(value, partial(in_chunks, self.value, size=self.minibatch_size))
@@ -601,12 +611,12 @@ def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """Collect a rollout, learn from it, and throw it away."""
     agent, rollout, fence = learner.agent, learner.rollout, RewardFence()
-    explore, update = graphed(agent.explore, run.device), graphed(learner.update, run.device)
+    readings, explore, update = (graphed(each, run.device) for each in (agent.readings, agent.explore, learner.update))
     advice = Advice(run, learner.update, 512 // agent.units.count + 1)
     pace, boost = run.notes.get("pace", 1.0), run.notes.get("entropy_boost", 1.0)
     while run.running():
-        state = agent.state(run.observation, observe=True)
-        choices, parameters = explore(*state)
+        agent.observe(readings(run.observation))
+        choices, parameters, state = explore(run.observation)
         step = run.limits.charge(run.step(choices, parameters.tanh()))
         rollout.add(step._replace(reward=fence(step.reward) * ~step.lost), parameters=parameters, **state._asdict())
 
@@ -641,7 +651,8 @@ def train(args: Args) -> dict[str, Any]:
         run.start(agent=agent, optimiser=learner.optimiser)
         print(agent.units.describe(), flush=True)
         if run.origin:
-            recentre_constants(agent, run.observation)
+            for scaler, rows in zip(agent.scalers, agent.readings(run.observation), strict=True):
+                scaler.recentre_constants(rows)
             loosen_choices(agent, run.play_until_choice(agent.act))
         if run.teacher:
             copy_teacher(run, run.teacher, learner, args)
@@ -650,15 +661,6 @@ def train(args: Args) -> dict[str, Any]:
 
 
 # Starting from a policy or from a rule. A plain run uses none of this.
-
-
-def recentre_constants(agent: Agent, observation: Tensor) -> None:
-    """A reading that was constant in the old run scales to 0 again, whatever constant it is now."""
-    readings = *agent.units.split(observation)[:2], *agent.units.split_rest(observation)[:2]
-    kinds = agent.own_features, agent.common_features, agent.thing_features, agent.pair_features
-    for features, part in zip(kinds, readings, strict=True):
-        if features and features.size:
-            features.scale.recentre_constants(features.unscaled(part).flatten(0, -2))
 
 
 @torch.no_grad()
@@ -693,11 +695,11 @@ def copy_teacher(run: Run, teacher: Teacher, learner: Learner, args: Args) -> No
     run.notes["teacher_steps"] = end = (first_round + 5) * round_size
     agent, rollout, fence = learner.agent, Rollout(run, (end - run.global_step) // args.num_envs + 1), RewardFence()
     while run.global_step < end and run.running():
-        state = agent.state(run.observation, observe=True)
+        agent.observe(agent.readings(run.observation))
         choices, parameters = (
             torch.as_tensor(x, device=run.device) for x in teacher.act(run.envs.observation, apart=True)
         )
-        own_choices, own_parameters = agent.explore(*state)
+        own_choices, own_parameters, state = agent.explore(run.observation)
         obey = torch.rand(args.num_envs, 1, device=run.device) < 0.5 ** (run.global_step // round_size - first_round)
         step = run.step(torch.where(obey, choices, own_choices), torch.where(obey, parameters, own_parameters.tanh()))
         step = run.limits.charge(step)

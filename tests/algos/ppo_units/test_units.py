@@ -56,7 +56,9 @@ def test_each_unit_is_clipped_by_its_own_ratio():
 
 def test_readings_that_cannot_be_negative_also_come_as_logarithms():
     features = Features(np.array([-1.0, 0.0]))
-    scaled = features(torch.tensor([[-1.0, 1e-12], [1.0, 1e-9], [0.0, 1e-6]]), observe=True)
+    readings = torch.tensor([[-1.0, 1e-12], [1.0, 1e-9], [0.0, 1e-6]])
+    features.scale.update(features.unscaled(readings))
+    scaled = features(readings)
     assert scaled.shape == (3, 3)
     assert scaled[:, 2].tolist() == pytest.approx([-math.sqrt(1.5), 0, math.sqrt(1.5)], abs=1e-5)
 
