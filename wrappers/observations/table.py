@@ -44,26 +44,22 @@ class Table:
         return [View(part.name, "U" * part.is_own) for part in parts_of(self._space, units, common=common)]
 
     def views(self, units: int, values: int) -> list[View]:
-        """For units that each choose among `values`, which is 0 if they pick no thing."""
-        own = [view for view in self.plain_views(units) if view.axes and units > 1]
-        things = [View(name, "T", "", *extras) for name, extras in self._things_in(self._space, values)]
+        """For units that each choose among `values`, which is 0 if they pick no thing. Stored plans keep this order."""
+        # Parts with a row for each unit, and parts with a row for each thing.
+        own = [view for view in self.plain_views(units) if view.axes == "U" and units > 1]
+        things = [View(name, "T", "", before, after) for name, (before, after) in self._things_in(self._space, values)]
         own, things = self._outermost(own, things), self._outermost(things, own)
+
+        # Inside such a row may be a row for each of the other kind. The rest of it is the unit's, or the thing's.
         pairs = [pair for view in own + things for pair in self._pairs(view, units, values)]
         rows = [each for view in own + things for each in self._fitted(view, own + things, pairs)]
-        taken = np.zeros(len(self._nodes[""][1]), bool)
-        for view in rows:
-            taken[self._nodes[view.part][1]] |= view.axes == "U" or not self._may_be_features(self.space_of(view.part))
 
-        common = []
-        for name, *_ in self._outermost([View(name, "") for name in self._nodes], own + things):
-            space, places = self._nodes[name]
-            if isinstance(space, spaces.Sequence):  # its items may be units, things or neither
-                rows += [View(name, "U")] * (units > 1) + [View(name, "T", "", k) for k in (0, 1) if values]
-                if rest := self._rows(name)[max(units * (units > 1), values) :].size:
-                    common.append(View(name, "", width=rest))
-            elif not children_of(space) and not taken[places].all():
-                common.append(View(name, "", width=len(places) * any(view.part == name for view in things)))
-        return rows + pairs + common
+        # Outside those parts, a Sequence's items may be units or things, and what is left is common.
+        outside = [view.part for view in self._outermost([View(name, "") for name in self._nodes], own + things)]
+        sequences = [name for name in outside if isinstance(self.space_of(name), spaces.Sequence)]
+        items = [view for name in sequences for view in _item_views(name, units, values)]
+        common = self._common(outside, rows, things, items_in_rows=max(units if units > 1 else 0, values))
+        return rows + items + pairs + common
 
     def places(self, views: list[View], units: int, values: int) -> dict[str, np.ndarray]:
         """Of the `own` [U, n], `common` [n], `things` [V, n] and `pairs` [U, V, n] readings. -1 is a missing row."""
@@ -119,6 +115,24 @@ class Table:
         space, places = self._inner(pair)
         return rows_of(padded_space(space, self._length), places)
 
+    def _common(self, parts: list[str], rows: list[View], things: list[View], items_in_rows: int) -> list[View]:
+        """Of these parts: the leaves that may be more than `rows`, and the items of a Sequence beyond its rows."""
+        only_rows = np.zeros(len(self._nodes[""][1]), bool)  # for each place
+        for view in rows:
+            space, places = self._nodes[view.part]
+            if view.axes == "U" or not self._may_be_features(space):
+                only_rows[places] = True
+
+        common, of_things = [], {view.part for view in things}
+        for name in parts:
+            space, places = self._nodes[name]
+            if isinstance(space, spaces.Sequence):
+                if width := self._rows(name)[items_in_rows:].size:
+                    common.append(View(name, "", width=width))
+            elif not children_of(space) and not only_rows[places].all():
+                common.append(View(name, "", width=len(places) if name in of_things else 0))
+        return common
+
     def _pairs(self, view: View, units: int, values: int) -> list[View]:
         """Whatever has a row for each thing inside a unit's row, its own queue included, or the other way round."""
         row = self._row_space(view.part)
@@ -155,6 +169,14 @@ class Table:
             return [view._replace(width=self._rows(view.part).shape[1])]
         features = [view._replace(inner=name, width=len(inner[name][1])) for name in unsure]
         return [view, *features] if _pairs_in(view, pairs) or not inside else features
+
+
+def _item_views(sequence: str, units: int, values: int) -> Iterator[View]:
+    """Its items as units, and as things, with and without a value such as "wait" before them."""
+    if units > 1:
+        yield View(sequence, "U")
+    if values:
+        yield from (View(sequence, "T", before=before) for before in (0, 1))
 
 
 def _may_list_features(space: Any) -> bool:
