@@ -247,7 +247,8 @@ __attribute__((noinline)) static void product(float* out_, float* left_, float* 
     Vector strip[2 * deepest];
     for (int64 k = 0; k < n[2]; k += deepest)
         for (int64 j = 0; j < n[1]; j += width) {
-            const int64 depth = minimum(deepest, n[2] - k), columns = minimum(width, n[1] - j), two = columns > lanes;
+            int64 depth = minimum(deepest, n[2] - k), columns = minimum(width, n[1] - j), two = columns > lanes;
+            if (j && !k) j += columns - (1 + two) * lanes, columns = (1 + two) * lanes;  // overlap, to fill vectors
             const Matrix o = out.from(0, j), l = left.from(0, k), b = k ? o : bias.from(0, j);
             fill_strip(strip, 1 + two, right.from(k, j), columns, depth);
             (two ? tiles<height, 2> : tiles<height, 1>)(o, l, strip, b, rows - rest, columns, depth);

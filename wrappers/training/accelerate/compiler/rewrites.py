@@ -19,10 +19,15 @@ def _mean(x: Tensor, dims: list[int] | None, keepdim: bool, dtype: torch.dtype |
     return x.sum(dims, keepdim, dtype=dtype).div_(_count(x, dims))
 
 
-def _std_mean(x: Tensor, dims: list[int] | None, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+def _var_mean(x: Tensor, dims: list[int] | None, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     freedom = max(_count(x, dims) - (1 if correction is None else correction), 0)
     squares = (x - x.mean(dims, True)).square().sum(dims, keepdim)
-    return squares.div_(freedom).sqrt_(), x.mean(dims, keepdim)
+    return squares.div_(freedom), x.mean(dims, keepdim)
+
+
+def _std_mean(*arguments: Any) -> tuple[Tensor, Tensor]:
+    variance, mean = _var_mean(*arguments)
+    return variance.sqrt_(), mean
 
 
 def _power(x: Tensor, exponent: float) -> Any:
@@ -129,6 +134,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "mean.dim": _mean,
     "std_mean.correction": _std_mean,
     "std.correction": lambda *arguments: _std_mean(*arguments)[0],
+    "var.correction": lambda *arguments: _var_mean(*arguments)[0],
     "dot.default": lambda x, y: (x * y).sum(),
     "pow.Tensor_Scalar": _power,
     "_log_softmax.default": _log_softmax,

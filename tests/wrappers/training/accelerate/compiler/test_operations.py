@@ -36,7 +36,7 @@ SMOOTH = {
     "roots": lambda x, y, i: x.exp().sqrt() + x.expm1() + y.exp().rsqrt().log1p() + (y * y + 1).log(),
     "joins": lambda x, y, i: torch.cat([x, torch.stack([y[:, 0], x[:, 3]], 1), F.pad(y.T[2:7], (1, 2), value=4)], 1),
     "sums": lambda x, y, i: x.sum(0) * x.sum() + y.mean(1, True) + y.mean() + x[0].dot(y[1]) + x.norm(dim=0),
-    "deviations": lambda x, y, i: sum(torch.std_mean(x, 0)) + y.std(correction=0),
+    "deviations": lambda x, y, i: sum(torch.std_mean(x, 0)) + y.std(correction=0) + y.var(1, keepdim=True),
     "extremes": lambda x, y, i: x.amax(1, True) + x.amin(0) + y.max() - y.min(),
     "softmax": lambda x, y, i: x.log_softmax(1) + y.softmax(0) + x.logsumexp(1, True),
     "layer norm": lambda x, y, i: F.layer_norm(x, [19], y[0], y[1]) + F.layer_norm(y, [5, 19]),
