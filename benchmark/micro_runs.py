@@ -44,6 +44,13 @@ class Args:
     """runs of each script"""
 
 
+def extract(commit: str, folder: Path) -> None:
+    command = ["git", "archive", "--format=zip", "--end-of-options", commit]
+    if (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
+        raise UsageError(f"git cannot read {commit!r}. Name a commit.\n{archive.stderr.decode()}")
+    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(folder)
+
+
 def tiny_flags(tree: Path) -> dict[str, list[str]]:
     return {file.parent.name: shlex.split(file.read_text()) for file in sorted(tree.glob("tests/algos/*/tiny.txt"))}
 
@@ -80,11 +87,8 @@ def first_difference(before: list[dict[str, float]], now: list[dict[str, float]]
 def main(args: Args) -> int:
     if args.seeds < 1:
         raise UsageError("--seeds must be above 0.")
-    command = ["git", "archive", "--format=zip", "--end-of-options", args.base]
-    if (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
-        raise UsageError(f"git cannot read {args.base!r}. Name a commit.\n{archive.stderr.decode()}")
     with tempfile.TemporaryDirectory() as scratch:
-        zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(base := Path(scratch, "base"))
+        extract(args.base, base := Path(scratch, "base"))
         common = [name for name in tiny_flags(ROOT) if name in tiny_flags(base)]
         if unknown := [name for name in args.scripts if name not in common]:
             raise UsageError(f"{unknown[0]!r} is not a script of both sides. Choose from: {', '.join(common)}.")
