@@ -253,8 +253,9 @@ class Run(Progress):
             self._follow_delay(delay)
         if groups := self.envs.groups:
             self.envs.follow_groups(step, self.global_step / self.args.total_timesteps)
-            if groups.verdict:
-                self.note("group_size", groups.size if groups.together.any() else 1, groups.verdict)
+            size = groups.size if groups.together.any() else 1
+            if groups.verdict and size != self.notes.get("group_size"):
+                self.note("group_size", size, groups.verdict)
         if self.global_step > _SCALING_SHARE * self.args.total_timesteps:
             for scaler in self._scalers:
                 scaler.frozen = True
