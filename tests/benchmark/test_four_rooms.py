@@ -51,7 +51,7 @@ def test_each_run_goes_on_training_with_the_goal_that_it_reports(tmp_path, monke
 
     def watched(envs, *action):
         if len(envs.observation) > 1:  # evaluation has one copy
-            goals.extend({host.env.unwrapped.goal for host in envs.copies.hosts})
+            goals.extend({view.unwrapped.goal for view in envs.copies.hosts[0].env.views.values()})
         return step(envs, *action)
 
     monkeypatch.setattr(environments.Environments, "step", watched)

@@ -16,12 +16,13 @@ from gymnasium.utils.env_checker import check_env
 from wrappers.actions.layout import decodable
 from wrappers.actions.mask_tracking import MaskTracker
 from wrappers.commands._trial import MOST_TRACED_STEPS, Trial, trace
-from wrappers.envs.copies import Supervisor
 from wrappers.envs.environments import Environments
-from wrappers.envs.hosts import OwnFolder, Worker, close_all
+from wrappers.envs.hosts import Worker, close_all
 from wrappers.envs.make import find_spec
 from wrappers.envs.recipe import Recipe
 from wrappers.envs.rows import first_allowed
+from wrappers.envs.supervisor import Supervisor
+from wrappers.envs.surroundings import OwnFolder
 from wrappers.envs.task import Task
 from wrappers.errors import listed
 from wrappers.training.run.seeding import streams_kept
@@ -164,7 +165,7 @@ class _Pair:
     def __init__(self, args: RunArgs, task: Task, vectorization: Any, seconds: float) -> None:
         find_spec(args.env_id)  # a spawned process imports the simulator now, before the clock starts
         self._args, self._task, self._seconds = copy.copy(args), task, seconds
-        self._args.vectorization = vectorization
+        self._args.vectorization, self._args.num_workers = vectorization, None
 
     def trouble(self, steps: int, repeats: bool) -> str | None:
         """What goes wrong when a second copy opens and steps between the first one's steps."""

@@ -17,11 +17,11 @@ from wrappers.commands.export_check import TOLERANCE, Agreement, agreement, has_
 from wrappers.commands.jobs import require_writable
 from wrappers.console import say
 from wrappers.envs.differences import space_differences
-from wrappers.envs.hosts import OwnFolder
 from wrappers.envs.names import is_file, name_of, short_name
 from wrappers.envs.objects import unsaved
 from wrappers.envs.policy import UserPolicy
 from wrappers.envs.recipe import Recipe
+from wrappers.envs.surroundings import OwnFolder
 from wrappers.envs.trust import require_trusted
 from wrappers.envs.words import is_assignment, read_arguments
 from wrappers.errors import UsageError

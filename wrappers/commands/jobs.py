@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from wrappers.cores import CORES_VARIABLE, available_cores
 from wrappers.errors import UsageError
 from wrappers.redaction import SECRETS_VARIABLE, note_secrets, scrub
 from wrappers.training.run.folder import SUMMARY, write_json
@@ -27,7 +28,7 @@ Result = dict[str, Any]  # a run's summary with its seed, or else the seed and a
 AnyJob = TypeVar("AnyJob", bound="Job")
 
 _RUNNING: set[int] = set()  # the ids of the processes that jobs have started
-_THREAD = threading.local()  # `gpu` is the one that this thread's jobs see
+_THREAD = threading.local()  # its `variables` give this thread's jobs their share of the cores, and their GPU
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +59,7 @@ class Job:
         """What the process cost, or else its failure."""
         self.folder.mkdir(parents=True, exist_ok=True)
         began = time.perf_counter()
-        variables = {SECRETS_VARIABLE: self.secrets} if self.secrets else {}
-        if gpu := getattr(_THREAD, "gpu", None):
-            variables["CUDA_VISIBLE_DEVICES"] = gpu
+        variables = getattr(_THREAD, "variables", {}) | ({SECRETS_VARIABLE: self.secrets} if self.secrets else {})
         earlier = self.log.stat().st_size if self.log.exists() else 0
         status, usage = run_python(words, self.cwd, self.log, variables)
         if self.secrets:  # a simulator's own process may have printed one
@@ -163,8 +162,9 @@ def run_locally(
     jobs: Sequence[AnyJob], at_once: int, gpus: Sequence[str] = ()
 ) -> Generator[tuple[AnyJob, Result], None, None]:
     """Yield each job and its result as it ends. Those under way when the caller stops save a checkpoint."""
-    turns = itertools.cycle(gpus or [""])
-    pool = ThreadPoolExecutor(at_once, initializer=lambda: setattr(_THREAD, "gpu", next(turns)))
+    share = {CORES_VARIABLE: str(max(available_cores() // max(min(at_once, len(jobs)), 1), 1))}
+    turns = itertools.cycle([share | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [share])
+    pool = ThreadPoolExecutor(at_once, initializer=lambda: setattr(_THREAD, "variables", next(turns)))
     try:
         futures = {pool.submit(job): job for job in jobs}
         for future in as_completed(futures):

@@ -17,6 +17,8 @@ import torch
 
 from wrappers.commands.jobs import AnyJob, Result, run_locally
 from wrappers.console import say
+from wrappers.cores import available_cores
+from wrappers.envs.settings import workers_asked_for
 from wrappers.errors import UsageError, require_extra
 from wrappers.memory import available_memory
 from wrappers.training.run.lock import locked
@@ -75,9 +77,9 @@ class Launcher:
 
     def fit(self, runs: Sequence[Mapping[str, Any]], on_slurm: int = _ARRAY_AT_ONCE) -> None:
         """Choose how many go at once, for runs with these settings. A GPU or a scarce simulator gets one at a time."""
-        workers = [run["num_envs"] for run in runs if run["vectorization"] == "async"]
+        workers = [workers_asked_for(run["vectorization"], run["num_workers"], run["num_envs"]) for run in runs]
         self._cores_a_job = max([*workers, *(run["num_threads"] for run in runs)], default=1)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = available_cores()
         usual = on_slurm if self.slurm else max(min(cores, available_memory() // _BYTES_A_CORE) // self._cores_a_job, 1)
         if not self.slurm and torch.cuda.is_available():
             if any(run["cuda"] for run in runs):

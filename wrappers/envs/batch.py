@@ -65,15 +65,21 @@ class Step:
 class EnvBatch(Protocol):
     """Copies of an environment that step together: in a loop, in workers, or as the rows of one simulator."""
 
-    @property
-    def observation(self) -> np.ndarray:
-        """What to act on next, [N, S]."""
+    observation: np.ndarray  # what to act on next, [N, S]
+    seeds_each_copy: bool = False  # without that there are no groups and no numbered episodes
 
     def open(self, count: int) -> None:
         """Build the first `count` copies now, and not when they are first reset."""
 
-    def reset(self, seed: int, count: int) -> None:
-        """Begin an episode in each of the first `count` copies, which are then the ones that step."""
+    def reset(self, seed: int, count: int, group_size: int = 1, numbered: bool = False) -> None:
+        """Begin an episode in each of the first `count` copies, which are then the ones that step.
+
+        Each `group_size` of them share a seed. `Environments.reset` explains `numbered`.
+        """
+
+    def part_ways(self, indices: np.ndarray) -> None:
+        """These copies get seeds of their own when their next episodes begin."""
+        return
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Step:
         """A copy whose episode ends begins the next. One with no `episodes_left` may rest."""

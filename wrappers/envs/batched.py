@@ -1,48 +1,87 @@
 """A batched simulator in place of separate copies. Its rows are the copies."""
 
+import contextlib
+import functools
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from wrappers.actions.bounds import KEY as BOUNDS_KEY
 from wrappers.actions.layout import decodable
-from wrappers.envs.batch import INFO_KEYS, Step
-from wrappers.envs.copies import Copies
+from wrappers.envs.batch import INFO_KEYS, EnvBatch, Step
+from wrappers.envs.hosts import Local, Worker, close_all
 from wrappers.envs.recipe import Recipe
 from wrappers.envs.rows import checked_masks, first_allowed
+from wrappers.envs.supervisor import SCARCE, SECONDS_TO_CLOSE_A_FAILED_COPY, Supervisor, require_own
 from wrappers.envs.task import Task
 from wrappers.errors import UsageError
 from wrappers.timestep import Transition
 
 
-class Batched(Copies):
-    """An `EnvBatch` with one host, whose view is `Rows`. If that fails, every row loses its episode."""
+class Batched(EnvBatch):
+    """One host, which holds the `Rows` that `build(number)` makes. If that fails, every row loses its episode."""
+
+    def __init__(
+        self, build: Callable[[int], "Rows"], keys: Sequence[str], in_a_worker: bool, supervisor: Supervisor
+    ) -> None:
+        self._build, self._keys, self._in_a_worker, self._supervisor = build, keys, in_a_worker, supervisor
+        self.hosts: list[Local | Worker] = []
 
     def open(self, count: int) -> None:
-        super().open(1)
+        if self.hosts:
+            return
+        self._number = self._supervisor.take_number()
+        try:
+            self._start()
+        except Exception as error:
+            error.add_note(SCARCE.format(self._number))
+            raise
+        if isinstance(host := self.hosts[0], Local):
+            require_own(self._supervisor.taken, self._number, host.env.unwrapped)
 
-    def reset(self, seed: int, count: int, group_size: int = 1) -> None:
-        super().reset(seed, 1)  # the simulator seeds its own rows, so there are no groups
-        self.observation = self.observation[0, :count]
+    def reset(self, seed: int, count: int, group_size: int = 1, numbered: bool = False) -> None:
+        self.open(count)
+        self._seeds = np.random.default_rng([seed, 2])
+        try:
+            self.observation = self._call("reset", seed)[:count]
+        except Exception as error:
+            self.observation = self._supervisor.restart(self._number, error, self._start_again)[:count]
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Step:
         observation, count = self.observation, len(self.observation)
         playing = np.ones(count, bool) if episodes_left is None else episodes_left > 0
-        self.hosts[0].send("step", observation, choice, parameters, playing)
         try:
-            step, self.observation = self.hosts[0].receive(self._supervisor.step_timeout)
+            step, self.observation = self._call("step", observation, choice, parameters, playing)
         except Exception as error:
-            self.observation, nothing = self._restart(0, error)[:count], np.zeros(count)
+            self.observation = self._supervisor.restart(self._number, error, self._start_again)[:count]
+            nothing = np.zeros(count)
             outcome = nothing, observation, nothing > 0, playing, nothing
             info = dict.fromkeys(self._keys, nothing + np.nan)
             return Step(observation, choice, parameters, *outcome, lost=playing, info=info)
         return step
 
     def close(self, keep: int = 0) -> None:
-        super().close()  # its rows cannot be closed apart
+        hosts, self.hosts = self.hosts, []  # its rows cannot be closed apart
+        self._supervisor.release([self._number] if hosts else [])
+        close_all(hosts)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        self.hosts[0].send(method, *arguments)
+        return self.hosts[0].receive(self._supervisor.step_timeout)
+
+    def _start(self) -> None:
+        build, name = functools.partial(self._build, self._number), f"copy {self._number}"
+        self.hosts = [Worker(build, name, self._supervisor.give_up) if self._in_a_worker else Local(build)]
+        self.hosts[0].receive(self._supervisor.build_timeout)
+
+    def _start_again(self) -> np.ndarray:
+        with contextlib.suppress(Exception):  # a broken simulator may fail in closing too
+            close_all(self.hosts, SECONDS_TO_CLOSE_A_FAILED_COPY)
+        self._start()
+        return self._call("reset", int(self._seeds.integers(2**31)))
 
 
 class Rows:
@@ -63,7 +102,7 @@ class Rows:
             self.close()
             raise UsageError(f"The batch has {self._count} rows, and {count} are needed. Give each one as many.")
 
-    def reset(self, seed: int | None, luck: None = None) -> np.ndarray:
+    def reset(self, seed: int | None) -> np.ndarray:
         if seed is not None:
             random.seed(seed)
             np.random.seed(seed)

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 from wrappers.actions import VectorCanonicalAction
 from wrappers.actions.layout import decodable
-from wrappers.envs.batch import INFO_KEYS, Step
+from wrappers.envs.batch import INFO_KEYS, EnvBatch, Step
 from wrappers.envs.make import find_spec, is_benchmark_task
 from wrappers.envs.settings import EnvSettings
 from wrappers.envs.task import Task
@@ -21,7 +21,7 @@ def is_compiled(args: EnvSettings) -> bool:
     return args.vectorization == "auto" and not changed and is_benchmark_task(find_spec(args.env_id))
 
 
-class CompiledBatch:
+class CompiledBatch(EnvBatch):
     """An `EnvBatch` whose rows are always open, and all step."""
 
     def __init__(self, args: EnvSettings, task: Task, num_envs: int) -> None:
@@ -32,18 +32,16 @@ class CompiledBatch:
         self._stream = TransitionStream(VectorCanonicalAction(envs, task.actions.ownership))
         self._keys, self._unsaid = (*INFO_KEYS, *args.log_info), np.full(num_envs, np.nan)
 
-    @property
-    def observation(self) -> np.ndarray:
-        return self._stream.observation
-
     def open(self, count: int) -> None:
         pass
 
-    def reset(self, seed: int, count: int) -> None:
+    def reset(self, seed: int, count: int, group_size: int = 1, numbered: bool = False) -> None:
         self._stream.reset(seed=seed)
+        self.observation = self._stream.observation
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Step:
         new = self._stream.step((decodable(choice), parameters))
+        self.observation = self._stream.observation
         info = {
             key: np.where(new.info[f"_{key}"], new.info[key], np.nan) if key in new.info else self._unsaid
             for key in self._keys

@@ -1,214 +1,211 @@
 """Several copies of an environment, stepped together, and started again if they fail."""
 
 import contextlib
-import dataclasses
 import functools
-import itertools
-import time
-from collections.abc import Callable, Iterable, Sequence
+import multiprocessing
+import random
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from wrappers.actions import ActionLayout
-from wrappers.actions.layout import decodable
-from wrappers.console import say
-from wrappers.envs.batch import Step
+from wrappers.actions.layout import checked_numbers, decodable
+from wrappers.envs.batch import EnvBatch, Step
 from wrappers.envs.hosts import Local, Worker, close_all
+from wrappers.envs.pace import Pace
+from wrappers.envs.shard import NONE, Failures, Shard, board_type
+from wrappers.envs.supervisor import SCARCE, SECONDS_TO_CLOSE_A_FAILED_COPY, Supervisor
+from wrappers.envs.surroundings import CallersGenerators
+from wrappers.envs.task import Task
+from wrappers.envs.view import ScriptView
 from wrappers.errors import UsageError
 
-_LEAST_SECONDS_TO_BUILD = 60.0  # a simulator may well start more slowly than it steps
-_SECONDS_TO_CLOSE_A_FAILED_COPY = 5.0
-_SECONDS_BETWEEN_TRIES = 1.0  # a port or a licence can take a moment to come free
-_SCARCE = (
-    "Copy {} failed to open, though an earlier one did. If each needs its own port or folder, use --index-kwarg. "
-    "If few may be open, lower --num-envs and add --share-envs. If a process may hold one, use --vectorization async."
-)
 
+class Copies(EnvBatch):
+    """Up to `size` of the views that `build(number)` makes, opened when first needed. They report `keys` of `info`.
 
-@dataclasses.dataclass
-class Supervisor:
-    """What all the copies of a run share: their numbers, and the restarts that are left."""
-
-    max_restarts: int = 0
-    step_timeout: float | None = None
-    give_up: Callable[[], bool] = bool  # whether to stop waiting for a worker
-    restarts: int = 0
-    _taken: dict[int, Any] = dataclasses.field(default_factory=dict)  # with the bare environment, if it is local
-
-    def take_number(self) -> int:
-        """The lowest that no open copy has."""
-        number = next(each for each in itertools.count() if each not in self._taken)
-        self._taken[number] = None
-        return number
-
-    def require_own(self, number: int, bare_env: Any) -> None:
-        if any(each is bare_env for each in self._taken.values()):
-            raise UsageError(
-                "The factory gave the same environment twice, so the copies would step each other. Make it build a "
-                "new one at each call. If there can be only one, use --num-envs 1 --share-envs."
-            )
-        self._taken[number] = bare_env
-
-    def release(self, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            del self._taken[number]
-
-    def allow_restart(self, number: int, error: Exception) -> None:
-        """Count a restart, or raise the error. A fresh copy would not cure bad input."""
-        if isinstance(error, UsageError) or self.give_up():
-            raise error
-        if self.restarts >= self.max_restarts:
-            used = f"All {self.max_restarts:,} restarts are used up. " * bool(self.max_restarts)
-            error.add_note(f"{used}--max-restarts N starts a copy that fails again, up to N times.")
-            raise error
-        self.restarts += 1
-        say(
-            f"Copy {number} failed ({type(error).__name__}: {error!s:.200}) and loses its episode. "
-            f"Restart {self.restarts:,} of {self.max_restarts:,}."
-        )
-
-
-class Copies:
-    """An `EnvBatch` of the views that `build(number)` makes, each opened when first needed. They report `info_keys`.
-
-    The actions of local copies are decoded together. Workers decode their own, side by side.
+    Copy i is in the `Shard` of host i % width. The hosts are `num_workers` workers, or else this process alone, until
+    a `pace` finds that forks of it should take over some of the copies as they are.
     """
 
-    observation: np.ndarray
-    luck: np.ndarray | None = None  # if set after a reset, the number whose luck each copy's episode has
+    seeds_each_copy = True
 
     def __init__(
         self,
-        build: Callable[[int], Any],
-        actions: ActionLayout,
-        info_keys: Sequence[str],
-        in_workers: bool,
+        build: Callable[[int], ScriptView],
+        task: Task,
+        keys: Sequence[str],
+        size: int,
+        num_workers: int,
         supervisor: Supervisor,
+        pace: Pace | None = None,
     ) -> None:
-        self._build, self._actions, self._keys = build, actions, info_keys
-        self._in_workers, self._supervisor = in_workers, supervisor
-        self._resting = (0.0, False, False, 1.0, *[np.nan] * len(info_keys))  # the row of a copy that does not step
+        self._layout, self._keys, self._size, self._num_workers = task.actions, keys, size, min(num_workers, size)
+        self._supervisor, self._pace, self._generators = supervisor, pace, CallersGenerators()
+        self._shard, self._type = functools.partial(Shard, build, task, len(keys)), board_type(task, len(keys))
+        self._resting = np.array([0, False, False, 1, *[np.nan] * len(keys)])[:, None]  # the outcome of no step
         self.hosts: list[Local | Worker] = []
         self._numbers: list[int] = []
-        self._to_seed: set[int] = set()
+        self._width, self._forked = self._num_workers or 1, list[Shard]()
+        self._make_board(is_shared=num_workers > 0)
 
     def open(self, count: int) -> None:
-        first = len(self.hosts)
-        while len(self.hosts) < count:
-            self._numbers.append(self._supervisor.take_number())
-            self.hosts.append(self._start(self._numbers[-1]))
-        for host, number in zip(self.hosts[first:], self._numbers[first:], strict=True):
-            try:
-                self._await_start(host)
-            except Exception as error:
-                error.add_note(_SCARCE.format(number))
-                for other in self.hosts[self.hosts.index(host) + 1 :] if self._in_workers else ():
-                    with contextlib.suppress(Exception):  # or it would be killed with its licence in hand
-                        self._await_start(other)
-                raise
-            if isinstance(host, Local):
-                self._supervisor.require_own(number, host.env.unwrapped)
+        if not (new := range(len(self._numbers), count)):
+            return
+        self._numbers += [self._supervisor.take_number() for _ in new]
+        seeds = {index: (self._numbers[index], random.getrandbits(32)) for index in new}
+        with self._generators, self._pace.opening() if self._pace else contextlib.nullcontext():
+            first = len(self.hosts)
+            for place in range(first, min(count, self._width)):
+                self.hosts.append(self._start(place))
+            for host in self.hosts[first:]:
+                host.receive(self._supervisor.build_timeout)
+            failures = self._ask("open", seeds, self._supervisor.build_timeout)
+        if failures:
+            if not isinstance(error := failures[min(failures)], UsageError):
+                error.add_note(SCARCE.format(self._numbers[min(failures)]))
+            raise error
 
-    def reset(self, seed: int, count: int, group_size: int = 1) -> None:
+    def reset(self, seed: int, count: int, group_size: int = 1, numbered: bool = False) -> None:
         self.open(count)
-        self.luck = None
         self._seeds = np.random.default_rng([seed, 2])  # for copies that are started again, or leave their groups
-        self.observation = np.array(self._reset({index: seed + index // group_size for index in range(count)}))
+        self._board["episodes_left"], self._may_rest, self._is_numbered = 0, True, numbered
+        self._use_rows(count)
+        self._rows["seed"] = seed + np.arange(count) // group_size
+        self._rows["luck"] = seed + count + np.arange(count) if numbered else NONE
+        with self._generators:
+            self._restart(self._ask("reset", dict.fromkeys(range(count)), self._supervisor.step_timeout))
+        self.observation, self._rows["seed"] = self._rows["first"].copy(), NONE
 
-    def part_ways(self, indices: Iterable[int]) -> None:
-        """These copies get seeds of their own when their next episodes begin."""
-        self._to_seed.update(indices)
+    def part_ways(self, indices: np.ndarray) -> None:
+        if len(indices):
+            self._rows["seed"][indices] = self._seeds.integers(2**31, size=len(indices))
 
     def step(self, choice: np.ndarray, parameters: np.ndarray, episodes_left: np.ndarray | None = None) -> Step:
         observation, count = self.observation, len(self.observation)
-        left = [2] * count if episodes_left is None else episodes_left.tolist()
-        playing = [index for index in range(count) if left[index]]
-        action = decodable(choice), parameters
-        answer, arguments = self._begin_step(playing, *(action if all(left) else (part[playing] for part in action)))
-
-        following, rows, failures, going_on = observation.copy(), [self._resting] * count, {}, []
-        for index, argument in zip(playing, arguments, strict=True):
-            try:
-                following[index], row = answer(self.hosts[index], argument)
-            except Exception as error:
-                failures[index] = error
-                continue
-            rows[index] = row
-            if (row[1] or row[2]) and left[index] > 1:
-                going_on.append(index)
-
-        numbers = np.array(sum(zip(*rows, strict=True), ()), float).reshape(-1, count)
-        reward, terminated, truncated, duration = (
-            numbers[0],
-            numbers[1].astype(bool),
-            numbers[2].astype(bool),
-            numbers[3],
-        )
-        self.observation, lost = following.copy(), np.zeros(count, bool)
-        for index, cause in failures.items():
-            self.observation[index] = self._restart(index, cause)
-            lost[index], truncated[index], duration[index] = True, True, 0.0
-        if going_on:
-            if self.luck is not None:
-                self.luck[going_on] += count
-            seeds = {index: int(self._seeds.integers(2**31)) if index in self._to_seed else None for index in going_on}
-            self._to_seed.difference_update(going_on)
-            for index, first in zip(going_on, self._reset(seeds), strict=True):
-                self.observation[index] = first
-        info = {key: numbers[place] for place, key in enumerate(self._keys, 4)}
-        outcome = reward, following, terminated, truncated, duration
-        return Step(observation, choice, parameters, *outcome, lost=lost, info=info)
+        if self._may_rest or episodes_left is not None:
+            self._rows["episodes_left"] = 2 if episodes_left is None else episodes_left
+            self._may_rest = episodes_left is not None
+        with self._generators:
+            failures, failed_resets = self._step_hosts(choice, parameters)
+            restarted = self._restart(failures | failed_resets) if failures or failed_resets else ()
+        rows, outcome, following = self._rows, self._outcome.copy(), self._following.copy()
+        lost = np.zeros(count, bool)
+        if restarted or self._may_rest:
+            lost[[index for index in restarted if index not in failed_resets]] = True
+            idle = lost | (rows["episodes_left"] == 0)
+            outcome[:, idle], following[idle] = self._resting, observation[idle]
+            outcome[2, lost], outcome[3, lost] = True, 0
+        terminated, truncated = outcome[1].astype(bool), outcome[2].astype(bool)
+        self.observation = following.copy()
+        if np.count_nonzero(ended := terminated | truncated):
+            begun = (ended & (rows["episodes_left"] > 1) | lost if self._may_rest else ended).nonzero()[0]
+            self.observation[begun], rows["seed"][begun] = rows["first"][begun], NONE
+            if self._is_numbered:
+                rows["luck"][ended & ~lost] += count
+        info = {key: outcome[place] for place, key in enumerate(self._keys, 4)}
+        transition = outcome[0], following, terminated, truncated, outcome[3]
+        return Step(observation, choice, parameters, *transition, lost=lost, info=info)
 
     def close(self, keep: int = 0) -> None:
         hosts, numbers = self.hosts[keep:], self._numbers[keep:]
+        others = [index for index in range(keep, len(self._numbers)) if index % self._width < keep]
         del self.hosts[keep:], self._numbers[keep:]
         self._supervisor.release(numbers)
-        close_all(hosts)
+        with self._generators:
+            close_all(hosts)
+            for error in self._ask("close", dict.fromkeys(others), self._supervisor.build_timeout).values():
+                raise error
+        if not keep:
+            self._width, self._forked = self._num_workers or 1, []
 
-    def _begin_step(
-        self, playing: list[int], choice: np.ndarray, parameters: np.ndarray
-    ) -> tuple[Callable[..., Any], list[Any]]:
-        """The method that gives a host's step, and its argument for each that is playing."""
-        if not self._in_workers:
-            views: list[Any] = self.hosts
-            bounds = None if views[0].env.bounds is None else np.array([views[index].env.bounds for index in playing])
-            return Local.take, self._actions.decode_each(choice, parameters, bounds)
-        for row, own in enumerate(choice.tolist() if choice.ndim == 1 else choice):  # an int is quickest to send
-            self.hosts[playing[row]].send("step", own, parameters[row])
-        return Worker.receive, [self._supervisor.step_timeout] * len(playing)
+    def _make_board(self, is_shared: bool) -> None:
+        size = self._size * self._type.itemsize
+        self._memory = multiprocessing.RawArray("B", size) if is_shared else bytearray(size)
+        self._board = np.frombuffer(self._memory, self._type)
 
-    def _start(self, number: int) -> Local | Worker:
-        build = functools.partial(self._build, number)
-        return Worker(build, f"copy {number}", self._supervisor.give_up) if self._in_workers else Local(build)
+    def _use_rows(self, count: int) -> None:
+        self._rows = rows = self._board[:count]
+        self._outcome, self._following = rows["outcome"].T, rows["following"]
 
-    def _await_start(self, host: Local | Worker) -> None:
-        timeout = self._supervisor.step_timeout
-        host.receive(timeout and max(10 * timeout, _LEAST_SECONDS_TO_BUILD))
+    def _start(self, place: int, shard: Callable[..., Shard] | None = None) -> Local | Worker:
+        if not (self._num_workers or place):
+            return Local(functools.partial(shard or self._shard, self._memory, self._supervisor.taken))
+        numbers = self._numbers[place :: self._width]
+        name = f"copy {numbers[0]}" + f" and {len(numbers) - 1} more" * (len(numbers) > 1)
+        progress, method = self._board["calls"][place :: self._width].sum, None if self._num_workers else "fork"
+        return Worker(shard or self._shard, name, self._supervisor.give_up, (self._memory,), progress, method)
 
-    def _reset(self, seeds: dict[int, Any]) -> list[np.ndarray]:
-        for index, seed in seeds.items():
-            self.hosts[index].send("reset", seed=seed, luck=None if self.luck is None else int(self.luck[index]))
-        observations, failures = {}, {}
-        for index in seeds:
+    def _ask(self, method: str, copies: Mapping[int, Any], seconds: float | None) -> Failures:
+        """Call a method of each shard that has some of these copies, with its part of them."""
+        parts, failures = dict[int, dict[int, Any]](), Failures()
+        for index, value in copies.items():
+            parts.setdefault(index % self._width, {})[index] = value
+        for place, part in parts.items():
+            self.hosts[place].send(method, part)
+        for place, part in sorted(parts.items()):
             try:
-                observations[index] = self.hosts[index].receive(self._supervisor.step_timeout)
+                failures |= self.hosts[place].receive(seconds) or {}
             except Exception as error:
-                failures[index] = error
-        observations |= {index: self._restart(index, error) for index, error in failures.items()}
-        return [observations[index] for index in seeds]
+                failures[min(part)] = error
+        return failures
 
-    def _restart(self, index: int, error: Exception) -> np.ndarray:
-        """Replace a copy that failed, and return the first observation of the new one."""
-        while True:
-            self._supervisor.allow_restart(self._numbers[index], error)
-            with contextlib.suppress(Exception):  # a broken simulator may fail in closing too
-                close_all([self.hosts[index]], _SECONDS_TO_CLOSE_A_FAILED_COPY)
-            host = self.hosts[index] = self._start(self._numbers[index])
+    def _step_hosts(self, choice: np.ndarray, parameters: np.ndarray) -> tuple[Failures, Failures]:
+        """Where a step failed, and where the reset after one did."""
+        if self._pace and self._pace.processes:
+            self._spread(self._pace.processes)
+        count, hosts = len(self._rows), self.hosts
+        if self._width == 1 and isinstance(hosts[0], Local):
+            if self._pace and count == self._size:
+                return self._pace.watch(hosts[0].env, (choice, parameters))
+            return hosts[0].env.step((choice, parameters))
+        self._rows["choice"] = self._layout.checked_choices(decodable(choice), (count,))
+        self._rows["parameters"] = checked_numbers(parameters, (count, self._layout.num_parameters))
+        for host in hosts[:count]:
+            host.send("step")
+        failures, failed_resets = Failures(), Failures()
+        for place, host in enumerate(hosts[:count]):
             try:
-                self._await_start(host)
-                host.send("reset", seed=int(self._seeds.integers(2**31)))
-                return host.receive(self._supervisor.step_timeout)
-            except Exception as again:
-                error = again
-                time.sleep(_SECONDS_BETWEEN_TRIES)
+                in_steps, in_resets = host.receive(self._supervisor.step_timeout)
+            except Exception as error:
+                in_steps, in_resets = {place: error}, {}
+            failures |= in_steps
+            failed_resets |= in_resets
+        return failures, failed_resets
+
+    def _spread(self, width: int) -> None:
+        """This process keeps a share of its copies. Forks of it go on with the others, from where those are."""
+        board, shard = self._board, self.hosts[0].env  # type: ignore[union-attr]
+        self._make_board(is_shared=True)
+        self._board[:], self._width, self._pace = board, width, None
+        self._use_rows(self._size)
+        # Kept until the forks have closed their copies, as dropping one could remove its files.
+        self._forked = [shard.part(range(place, self._size, width)) for place in range(width)]
+        self.hosts.clear()
+        for place, part in enumerate(self._forked):
+            self.hosts.append(self._start(place, part.attach))
+        for host in self.hosts:
+            host.receive()
+
+    def _restart(self, failures: Failures) -> list[int]:
+        """Replace the copies that failed, and those whose worker did. Returns all that are in a new episode."""
+        restarted = set[int]()
+
+        def start_again(index: int) -> None:
+            host, indices = self.hosts[place := index % self._width], [index]
+            neighbours = range(place, len(self._numbers), self._width)
+            if isinstance(host, Worker) and (host.is_busy or len(neighbours) == 1):  # it may start once in a process
+                close_all([host], SECONDS_TO_CLOSE_A_FAILED_COPY)
+                self.hosts[place], indices = self._start(place), list(neighbours)
+                self.hosts[place].receive(self._supervisor.build_timeout)
+            seeds = {each: (self._numbers[each], int(self._seeds.integers(2**31))) for each in indices}
+            self._board["seed"][indices] = [seed for _, seed in seeds.values()]
+            restarted.update(indices)
+            failed = self._ask("open", seeds, self._supervisor.build_timeout)
+            for error in (failed or self._ask("reset", seeds, self._supervisor.step_timeout)).values():
+                raise error
+
+        for index, error in sorted(failures.items()):
+            if index not in restarted:
+                self._supervisor.restart(self._numbers[index], error, functools.partial(start_again, index))
+        return [index for index in restarted if index < len(self._rows)]

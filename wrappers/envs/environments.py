@@ -9,13 +9,15 @@ import torch
 from wrappers.envs.batch import INFO_KEYS, EnvBatch, Step
 from wrappers.envs.batched import Batched, Rows
 from wrappers.envs.compiled import CompiledBatch, is_compiled
-from wrappers.envs.copies import Copies, Supervisor
+from wrappers.envs.copies import Copies
 from wrappers.envs.groups import Groups
 from wrappers.envs.info import InfoTotals
 from wrappers.envs.make import find_spec
+from wrappers.envs.pace import Pace, may_fork
 from wrappers.envs.real import is_atari
 from wrappers.envs.recipe import Recipe
-from wrappers.envs.settings import EnvSettings
+from wrappers.envs.settings import EnvSettings, workers_asked_for
+from wrappers.envs.supervisor import Supervisor
 from wrappers.envs.task import Task
 from wrappers.envs.view import ScriptView
 from wrappers.errors import UsageError
@@ -57,15 +59,19 @@ class Environments:
             self.reset(seed=0)  # compile now, before anything is timed
             self.copies.step(*self.random_actions())
             return
-        keys, in_workers = (*INFO_KEYS, *args.log_info), args.vectorization == "async"
+        keys, recipe, supervisor = (*INFO_KEYS, *args.log_info), Recipe(vars(args)), supervisor or Supervisor()
+        workers = workers_asked_for(args.vectorization, args.num_workers, num_envs)
         if task.is_batched:
-            rows = functools.partial(Rows, Recipe(vars(args)), task, num_envs, logged=args.log_info)
-            self.copies = Batched(rows, task.actions, keys, in_workers, supervisor or Supervisor())
+            rows = functools.partial(Rows, recipe, task, num_envs, logged=args.log_info)
+            self.copies = Batched(rows, keys, workers > 0, supervisor)
             return
-        if in_workers and num_envs > _MAX_WORKERS:
-            raise UsageError(f"--vectorization async starts a process a copy. Keep --num-envs to {_MAX_WORKERS}.")
-        build = functools.partial(ScriptView, Recipe(vars(args)), task, logged=args.log_info)
-        self.copies = Copies(build, task.actions, keys, in_workers, supervisor or Supervisor())
+        if workers > _MAX_WORKERS:
+            cure = f"Keep --num-envs to {_MAX_WORKERS}, or give --num-workers."
+            raise UsageError(f"--vectorization async starts a process a copy. {cure}")
+        may_move = args.vectorization == "auto" and not workers and num_envs > 1 and may_fork()
+        build = functools.partial(ScriptView, recipe, task, logged=args.log_info)
+        pace = Pace(recipe, speaks=training) if may_move else None
+        self.copies = Copies(build, task, keys, num_envs, workers, supervisor, pace)
 
     @property
     def observation(self) -> np.ndarray:
@@ -80,12 +86,7 @@ class Environments:
         done in earlier ones. Two policies then meet the same episodes.
         """
         count, self._next_seed = count or self.num_envs, None
-        if self.groups and isinstance(self.copies, Copies):
-            self.copies.reset(seed, count, self.groups.size)
-        else:
-            self.copies.reset(seed, count)
-        if numbered and isinstance(self.copies, Copies):
-            self.copies.luck = seed + np.arange(count)
+        self.copies.reset(seed, count, self.groups.size if self.groups else 1, numbered)
         self._random = np.random.default_rng([seed, 1])  # not the stream that copy 0 gets from this seed
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)  # of the episodes under way
         self.totals, self.logged = InfoTotals(count, self.logged_keys), np.zeros((0, 0))
@@ -93,12 +94,12 @@ class Environments:
 
     def form_groups(self, size: int, proven: bool = False) -> None:
         """From the next reset, let each `size` copies share a seed. A simulator that is batched has only one."""
-        if size > 1 and type(self.copies) is Copies:
+        if size > 1 and self.copies.seeds_each_copy:
             self.groups = Groups(self.num_envs, size, proven)
 
     def follow_groups(self, step: Step, progress: float) -> None:
-        if self.groups and self.groups.together.any() and isinstance(self.copies, Copies):
-            self.copies.part_ways(self.groups.follow(step, progress).tolist())
+        if self.groups and self.groups.together.any():
+            self.copies.part_ways(self.groups.follow(step, progress))
 
     def reset_later(self, seed: int) -> None:
         """Give up the episodes under way. New ones begin when they are needed, as a reset can be slow."""

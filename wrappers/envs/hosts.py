@@ -1,4 +1,4 @@
-"""Where a copy of an environment lives: in this process, or in one of its own.
+"""Where environments live: in this process, or in a worker.
 
 Either kind is told to `send` a call, and later to `receive` its result, so that workers can run side by side.
 """
@@ -6,9 +6,11 @@ Either kind is told to `send` a call, and later to `receive` its result, so that
 import contextlib
 import faulthandler
 import functools
+import gc
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import time
@@ -17,11 +19,11 @@ import types
 import weakref
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NoReturn
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from wrappers.envs.surroundings import OwnFolder
 from wrappers.processes import end_with_parent, fate, kill_group, kill_tree
 from wrappers.signals import SAVING_SIGNALS, came_from_a_signal
 
@@ -29,29 +31,6 @@ _POLL_SECONDS = 0.1
 _SECONDS_TO_CLOSE = 30.0
 _SECONDS_TO_FINISH_A_CALL = 1.0  # once it is asked to close
 _RUNS_ENDS: weakref.WeakSet[Any] = weakref.WeakSet()  # of the pipes to workers
-
-
-class OwnFolder:
-    """Within it, the working folder is wherever the environment last left it. Outside, it is the user's again.
-
-    Circuit and building simulators move to a folder of their own, and every path that the user gave would follow.
-    """
-
-    def __init__(self) -> None:
-        self._home = self._folder = str(Path.cwd())
-
-    def __enter__(self) -> None:
-        if self._folder != self._home:
-            with contextlib.suppress(FileNotFoundError):
-                os.chdir(self._folder)
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            self._folder = os.getcwd()  # noqa: PTH109  # on every step, and Path would take five times as long
-        except FileNotFoundError:  # it has removed the folder that it was in
-            self._folder = ""
-        if self._folder != self._home:
-            os.chdir(self._home)
 
 
 class Local:
@@ -73,15 +52,7 @@ class Local:
                 method, args, kwargs = self._call
                 return getattr(self.env, method)(*args, **kwargs)
         except SystemExit as stop:
-            _refuse(stop)
-
-    def take(self, action: Any) -> Any:
-        """The environment's `take`, at once."""
-        try:
-            with self._folder:
-                return self.env.take(action)
-        except SystemExit as stop:
-            _refuse(stop)
+            refuse(stop)
 
     def ask_to_close(self) -> None:
         pass
@@ -94,40 +65,53 @@ class Local:
 
 
 class Worker:
-    """A process for one environment. It sits out the signals that make a run save, and never outlives the run.
+    """A process for `build(*shared)`. It sits out the signals that make a run save, and never outlives the run.
 
-    While waiting for it, `receive` asks `give_up` now and then, and raises a `TimeoutError` if that says so.
+    While waiting for it, `receive` asks `give_up` now and then, and raises a `TimeoutError` if that says so. Its
+    seconds begin anew whenever `progress` changes. `method` is one of multiprocessing's ways to start a process.
     """
 
-    def __init__(self, build: Callable[[], Any], name: str, give_up: Callable[[], bool] = bool) -> None:
-        self._name, self._give_up, self._busy, self._answer_by = name, give_up, True, 0.0
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        name: str,
+        give_up: Callable[[], bool] = bool,
+        shared: tuple[Any, ...] = (),
+        progress: Callable[[], Any] = int,
+        method: str | None = None,
+    ) -> None:
+        self._name, self._give_up, self._progress, self.is_busy, self._answer_by = name, give_up, progress, True, 0.0
         self._pipe, theirs = multiprocessing.Pipe()
         _RUNS_ENDS.add(self._pipe)
         # A spawned worker gets `build` through cloudpickle, which also carries lambdas and a notebook's classes.
-        self.process = multiprocessing.Process(target=_serve, args=[CloudpickleWrapper(build), theirs], daemon=True)
+        context: Any = multiprocessing.get_context(method)
+        self.process = context.Process(
+            target=_serve, args=[CloudpickleWrapper(build), shared, theirs, name], daemon=True
+        )
         with theirs:
             self.process.start()
+        self._has_answered = _waiting_on(self._pipe)
 
     def send(self, method: str, *args: Any, **kwargs: Any) -> None:
-        self._busy = True
+        self.is_busy = True
         with contextlib.suppress(OSError):  # `receive` says what became of it
-            self._pipe.send((method, args, kwargs))
+            self._pipe.send_bytes(pickle.dumps((method, args, kwargs)))
 
     def receive(self, seconds: float | None = None) -> Any:
-        waited = 0.0  # not read from a clock, which runs on while a job is suspended
-        while not self._pipe.poll(_POLL_SECONDS):
-            waited += _POLL_SECONDS
+        waited, seen = 0.0, None  # not read from a clock, which runs on while a job is suspended
+        while not self._has_answered():
+            progress = self._progress()
+            waited, seen = _POLL_SECONDS + waited * (progress == seen), progress
             if not self.process.is_alive() and not self._pipe.poll():  # a child of its own may hold the pipe open
                 raise self._death()
             if self._give_up() or (seconds is not None and waited >= seconds):
                 raise TimeoutError(f"The worker of {self._name} gave no answer for {waited:.3g} s.")
         try:
-            result, trace = self._pipe.recv()
+            result, failed = self._pipe.recv()
         except (EOFError, OSError):
             raise self._death() from None
-        self._busy = False
-        if trace:
-            result.add_note(f"In the worker of {self._name}:\n{trace.rstrip()}")
+        self.is_busy = False
+        if failed:
             raise result
         return result
 
@@ -140,8 +124,8 @@ class Worker:
         """A worker that stays busy, or is not gone by the deadline, is killed along with whatever it started."""
         try:
             with contextlib.suppress(OSError), self._pipe:  # closing it frees a worker whose answer nobody reads
-                self._busy = self._busy and not self._pipe.poll(max(self._answer_by - time.monotonic(), 0))
-            while not self._busy and self.process.is_alive() and time.monotonic() < deadline:
+                self.is_busy = self.is_busy and not self._pipe.poll(max(self._answer_by - time.monotonic(), 0))
+            while not self.is_busy and self.process.is_alive() and time.monotonic() < deadline:
                 self.process.join(_POLL_SECONDS)
         finally:
             assert self.process.pid is not None
@@ -165,25 +149,47 @@ def close_all(hosts: Iterable[Local | Worker], seconds: float = _SECONDS_TO_CLOS
             closing.callback(host.close, deadline)
 
 
-def call_apart(function: Callable[[], Any], in_a_worker: bool) -> Any:
+def call_apart(
+    function: Callable[[], Any], in_a_worker: bool, method: str | None = None, seconds: float | None = None
+) -> Any:
     """Call a function that opens and closes an environment, as if it were one."""
     build = functools.partial(types.SimpleNamespace, call=lambda: CloudpickleWrapper(function()), close=lambda: None)
-    host = Worker(build, "the first copy") if in_a_worker else Local(build)
+    host = Worker(build, "the first copy", method=method) if in_a_worker else Local(build)
     try:
         host.receive()
         host.send("call")
-        return host.receive().fn
+        return host.receive(seconds).fn
     finally:
         close_all([host])
 
 
-def _refuse(stop: SystemExit) -> NoReturn:
+def refuse(stop: SystemExit) -> NoReturn:
     if came_from_a_signal(stop):
         raise stop
     raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success
 
 
-def _serve(build: Callable[[], Any], pipe: Connection) -> None:
+def for_the_journey(error: Exception, name: str) -> Exception:
+    """In a worker: the exception with its traceback as a note, or one that names it if it cannot be pickled."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    error.add_note(f"In the worker of {name}:\n{trace.rstrip()}")
+    return error
+
+
+def _waiting_on(pipe: Any) -> Callable[[], Any]:
+    """A short wait for an answer. The pipe's own `poll` builds a selector each time, at the cost of a message."""
+    if sys.platform == "win32":
+        return functools.partial(pipe.poll, _POLL_SECONDS)
+    (poller := select.poll()).register(pipe, select.POLLIN)
+    return functools.partial(poller.poll, 1000 * _POLL_SECONDS)
+
+
+def _serve(build: Any, shared: tuple[Any, ...], pipe: Connection, name: str) -> None:
+    gc.freeze()  # a fork must not collect the run's objects, and so copy their pages
     if sys.platform != "win32":
         os.setpgrp()  # a terminal's Ctrl-C then spares any simulator that this one starts
     for number in SAVING_SIGNALS:
@@ -193,22 +199,14 @@ def _serve(build: Callable[[], Any], pipe: Connection) -> None:
     for inherited in list(_RUNS_ENDS):  # or no worker would see its pipe close when the run is killed
         inherited.close()
     end_with_parent()
-    host = Local(build)
+    host = Local(functools.partial(build.fn, *shared))
     with contextlib.closing(host), contextlib.suppress(EOFError, ConnectionError):
         while True:
             try:
-                answer = host.receive(), ""
+                answer = host.receive(), False
             except Exception as error:
-                answer = _portable(error), traceback.format_exc()
-            pipe.send(answer)
+                answer = for_the_journey(error, name), True
+            pipe.send_bytes(pickle.dumps(answer))
             if (call := pipe.recv()) is None:
                 return
             host.send(call[0], *call[1], **call[2])
-
-
-def _portable(error: Exception) -> Exception:
-    """The exception, or one that names it if it would not survive the journey."""
-    try:
-        return pickle.loads(pickle.dumps(error))
-    except Exception:
-        return RuntimeError(f"{type(error).__name__}: {error}")

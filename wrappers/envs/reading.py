@@ -25,7 +25,7 @@ from wrappers.envs.make import find_spec, is_benchmark_task
 from wrappers.envs.real import is_atari
 from wrappers.envs.recipe import Recipe
 from wrappers.envs.rows import FirstRow
-from wrappers.envs.settings import EnvSettings
+from wrappers.envs.settings import EnvSettings, workers_asked_for
 from wrappers.envs.task import Task
 from wrappers.envs.team import TeamEnv
 from wrappers.envs.unit_plans import plan_with_things
@@ -51,9 +51,9 @@ def read_task(args: EnvSettings, trained_on: dict[str, Any] | None = None) -> Ta
     `trained_on` is that run's task as data. What it settled about reading observations still holds.
     """
     find_spec(args.env_id)  # imported once, before any worker is forked
-    # Async copies are forked from this process, so a simulator that may start only once must never start in it.
+    # Workers are forked from this process, so a simulator that may start only once must never start in it.
     read = functools.partial(_read, Recipe(vars(args)), args, trained_on)
-    return call_apart(read, in_a_worker=args.vectorization == "async")
+    return call_apart(read, in_a_worker=workers_asked_for(args.vectorization, args.num_workers) > 0)
 
 
 def _read(recipe: Recipe, args: EnvSettings, trained_on: dict[str, Any] | None) -> Task:

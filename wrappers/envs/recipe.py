@@ -13,7 +13,7 @@ import gymnasium as gym
 from wrappers.envs._bounds import ParameterBounds
 from wrappers.envs.make import make_wrapped
 from wrappers.envs.names import GIVEN, find_callable
-from wrappers.envs.objects import own_copy, require_objects
+from wrappers.envs.objects import is_plain, own_copy, require_objects
 from wrappers.envs.six_values import with_five_values
 from wrappers.envs.team import TeamEnv, is_team
 from wrappers.envs.trust import require_trusted
@@ -37,6 +37,11 @@ class Recipe:
             self._kwargs["max_episode_steps"] = settings["max_episode_steps"]
         self._index_kwarg, self._bounds = settings["index_kwarg"], settings["parameter_bounds"]
         self.wrappers = with_arguments(settings["env_wrappers"])
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether the user's program has handed over more than names and plain data."""
+        return not is_plain(self._kwargs) or any(name in GIVEN for name in (self.env_id, *dict(self.wrappers)))
 
     def make(self, index: int = 0, /, **kwargs: Any) -> gym.Env:
         """`kwargs` add to the environment's arguments. A number among those is where the copies' numbers start."""

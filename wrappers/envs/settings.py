@@ -20,6 +20,14 @@ class EnvSettings(Protocol):
     max_sequence_length: int
     seed: int
     vectorization: Literal["auto", "sync", "async"]
+    num_workers: int | None
     index_kwarg: str | None
     init_from: str | None
     log_info: list[str]
+
+
+def workers_asked_for(vectorization: str, num_workers: int | None, num_envs: int = 1) -> int:
+    """How many processes are to build and step the copies. With none, `auto` may yet move copies to some."""
+    if vectorization == "sync":
+        return 0
+    return min(num_envs, num_workers or (num_envs if vectorization == "async" else 0))

@@ -113,6 +113,7 @@ def test_a_name_that_a_job_script_would_misread_is_refused(output, aim, monkeypa
         ({}, 64, 32),
         ({}, 3, 6),
         ({"vectorization": "async"}, 64, 8),
+        ({"num_workers": 2}, 64, 16),
         ({"index_kwarg": "port"}, 64, 1),
         ({"share_envs": True}, 64, 1),
         ({"cuda": True}, 64, 2),
@@ -120,7 +121,7 @@ def test_a_name_that_a_job_script_would_misread_is_refused(output, aim, monkeypa
 )
 @pytest.mark.usefixtures("two_gpus")
 def test_as_many_jobs_run_as_the_machine_and_the_simulator_allow(changes, gigabytes, jobs, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
+    monkeypatch.setattr(launcher_module, "available_cores", lambda: 32)
     monkeypatch.setattr(launcher_module, "available_memory", lambda: gigabytes * 2**30)
     (launcher := Launcher()).fit([Script("ppo").resolved({"num_envs": 4, "cuda": False} | changes)])
     assert launcher.jobs == jobs
@@ -139,19 +140,20 @@ def test_runs_take_a_gpu_only_when_asked(flags, cuda):
 
 
 @pytest.mark.usefixtures("two_gpus")
-def test_each_job_sees_a_gpu_of_its_own(monkeypatch, tmp_path):
+def test_each_job_sees_a_gpu_and_a_share_of_the_cores_of_its_own(monkeypatch, tmp_path):
     both, seen = threading.Barrier(2, timeout=60), []
 
     def run_python(words, cwd, log, variables):
-        seen.append(variables["CUDA_VISIBLE_DEVICES"])
+        seen.append((variables["CUDA_VISIBLE_DEVICES"], variables["HYBRIDRL_CORES"]))
         both.wait()
         return 0, {}
 
     monkeypatch.setattr(jobs_module, "run_python", run_python)
     monkeypatch.setattr(launcher_module, "run_locally", jobs_module.run_locally)
+    monkeypatch.setattr(jobs_module, "available_cores", lambda: 9)
     (launcher := Launcher(jobs=2)).fit([Script("ppo").resolved({})])
     list(launcher.run([jobs_module.Job(words=(), seed=x, folder=tmp_path, cwd=tmp_path) for x in range(4)], tmp_path))
-    assert sorted(seen) == ["5", "5", "7", "7"]
+    assert sorted(seen) == [("5", "4"), ("5", "4"), ("7", "4"), ("7", "4")]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from tests.wrappers.training import toy
 from tests.wrappers.training.simulators import Clock, Flaky, Licensed, allow_failures
 from tests.wrappers.training.toy import Args, train
 from wrappers import UsageError, signals
-from wrappers.envs import copies, hosts
+from wrappers.envs import hosts, supervisor
 from wrappers.training import Replay, Run, load_run, parse_args, read_episodes, read_metrics
 
 both_modes = pytest.mark.parametrize("vectorization", ["sync", "async"])
@@ -28,7 +28,7 @@ both_modes = pytest.mark.parametrize("vectorization", ["sync", "async"])
 
 @pytest.fixture(autouse=True)
 def _nothing_is_left(monkeypatch):
-    monkeypatch.setattr(copies, "_SECONDS_BETWEEN_TRIES", 0)
+    monkeypatch.setattr(supervisor, "_SECONDS_BETWEEN_TRIES", 0)
     monkeypatch.setattr(hosts, "_SECONDS_TO_FINISH_A_CALL", 0)
     yield
     assert [*multiprocessing.active_children(), *Path().glob("seat-*")] == []
@@ -150,7 +150,7 @@ def test_a_shared_copy_that_fails_to_begin_again_after_a_validation_is_saved_fir
     settings = {"num_envs": 1, "share_envs": True, "eval_frequency": 4, "validation_episodes": 1, "log_frequency": 1}
 
     def break_the_next_reset(run):
-        run.envs.copies.hosts[0].env.unwrapped.calls_left = 2  # the validation's is the first
+        run.envs.copies.hosts[0].env.views[0].unwrapped.calls_left = 2  # the validation's is the first
         steps.append(run.global_step)
 
     steps = []
@@ -209,7 +209,7 @@ def test_an_argument_that_a_copy_changes_stays_its_own():
 def test_workers_that_are_stopped_in_a_step_still_close_their_simulators(monkeypatch):
     def interrupt(run):
         for host in run.envs.copies.hosts:
-            host.send("step", (0, np.zeros(1)))
+            host.send("step")
         raise KeyboardInterrupt
 
     monkeypatch.setattr(hosts, "_SECONDS_TO_FINISH_A_CALL", 60)

@@ -10,8 +10,8 @@ import torch
 from wrappers.actions.bounds import KEY as BOUNDS_KEY
 from wrappers.actions.mask_forms import Mask
 from wrappers.actions.mask_tracking import KEY
-from wrappers.envs.hosts import OwnFolder
 from wrappers.envs.names import find_callable, short_name
+from wrappers.envs.surroundings import OwnFolder
 from wrappers.envs.task import Task
 from wrappers.errors import UsageError
 

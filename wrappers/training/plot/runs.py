@@ -22,7 +22,7 @@ _USUAL_METRICS = {"charts/episodic_return": "Training return", "eval/return": "E
 # Runs that differ only in these settings are repeats of one experiment.
 _INCIDENTAL = {
     *("seed", "exp_name", "run_dir", "resume", "evaluate", "settings", "versions", *PER_COMMAND),
-    *("cuda", "num_threads", "vectorization", "index_kwarg", "max_restarts", "step_timeout"),
+    *("cuda", "num_threads", "vectorization", "num_workers", "index_kwarg", "max_restarts", "step_timeout"),
     *("track", "wandb", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "wandb_checkpoint"),
     *("checkpoint_seconds", "checkpoint_transitions", "keep_best", "capture_video"),
     *("log_frequency", "log_info", "tensorboard", "eval_episodes", "eval_seed", "baseline"),

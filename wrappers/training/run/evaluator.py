@@ -12,10 +12,10 @@ import torch
 
 from wrappers.console import say
 from wrappers.envs.compiled import is_compiled
-from wrappers.envs.copies import Supervisor
 from wrappers.envs.environments import Environments
 from wrappers.envs.policy import BatchPolicy
 from wrappers.envs.reading import read_task
+from wrappers.envs.supervisor import Supervisor
 from wrappers.errors import UsageError, add_location
 from wrappers.signals import Signals
 from wrappers.training.data.teacher import Scored, Teacher

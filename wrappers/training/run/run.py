@@ -9,11 +9,11 @@ import torch
 
 from wrappers.console import say
 from wrappers.envs.batch import Step
-from wrappers.envs.copies import Supervisor
 from wrappers.envs.environments import Environments
 from wrappers.envs.info import logged_means
 from wrappers.envs.policy import BatchPolicy
 from wrappers.envs.reading import read_task
+from wrappers.envs.supervisor import Supervisor
 from wrappers.errors import UsageError, add_location
 from wrappers.signals import Abandoned, Signals
 from wrappers.training.accelerate.cuda_graphs import choose_device, compiling, record_again

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from wrappers.actions.layout import decodable
-from wrappers.envs.hosts import OwnFolder
 from wrappers.envs.policy import BatchPolicy, StatefulPolicy
 from wrappers.envs.recipe import Recipe
+from wrappers.envs.surroundings import OwnFolder
 from wrappers.envs.task import Task
 from wrappers.envs.view import ScriptView
 from wrappers.errors import UsageError

@@ -10,6 +10,7 @@ import numpy as np
 
 from wrappers.envs.names import may_be_the_same, name_of
 from wrappers.envs.objects import is_plain
+from wrappers.envs.settings import workers_asked_for
 from wrappers.envs.trust import is_marked, require_trusted
 from wrappers.envs.words import is_assignment, read_literal
 from wrappers.errors import UsageError, require_extra
@@ -176,7 +177,7 @@ def check_shared_settings(args: RunArgs) -> None:
             raise UsageError(f"The limit on {key} was assigned afterwards. Give it as Args(limit=...) instead.")
         if type(most) not in (int, float) or not abs(most) < np.inf:
             raise UsageError(f"--limit {key}={most} is not a finite number. Give the most that is allowed: {key}=5")
-    if args.step_timeout is not None and args.vectorization != "async":
+    if args.step_timeout is not None and not workers_asked_for(args.vectorization, args.num_workers):
         raise UsageError("--step-timeout can only end a copy that has its own process. Add --vectorization async.")
     if args.reward_min is not None and args.reward_max is not None and args.reward_min >= args.reward_max:
         raise UsageError("--reward-min must be below --reward-max, or every reward is the same.")

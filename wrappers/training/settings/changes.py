@@ -18,7 +18,7 @@ _NAMES = {"env_id", "env_wrappers", "teacher", "baseline"}  # their files may mo
 _FREE = {
     *COMMANDS,
     *PER_COMMAND,
-    *("index_kwarg", "share_envs", "max_restarts", "step_timeout"),
+    *("num_workers", "index_kwarg", "share_envs", "max_restarts", "step_timeout"),
     *("cuda", "num_threads", "compile", "vectorization", "capture_video", "checkpoint_transitions", "sample_actions"),
     *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "wandb_checkpoint"),
     *("eval_episodes", "eval_frequency", "validation_episodes", "log_frequency", "checkpoint_seconds"),

@@ -79,7 +79,9 @@ class RunFields:
     num_envs: Annotated[int, Range(1, 2**16)] = 16
     """parallel environments"""
     vectorization: Literal["auto", "sync", "async"] = "auto"
-    """sync: environments step in turn; async: a process each; auto: our tasks' compiled batch, else sync"""
+    """sync: environments step in turn; async: a process each; auto: our tasks' compiled batch, or workers if slow"""
+    num_workers: Annotated[int, Range(1, 512)] | None = None
+    """worker processes that share the environments from the start, unless --vectorization is sync"""
     index_kwarg: str | None = None
     """give each open environment its own number as this argument, from 0 or from its value in --env-kwargs"""
     share_envs: bool = False
@@ -87,7 +89,7 @@ class RunFields:
     max_restarts: Count = 0
     """times that an environment which raises, dies or hangs starts again, losing its episode; then the run stops"""
     step_timeout: Positive | None = None
-    """seconds after which an environment's step or reset counts as hung; needs --vectorization async"""
+    """seconds after which an environment's step or reset counts as hung; needs --num-workers or async"""
     cuda: bool = True
     """use a GPU if there is one"""
     num_threads: Annotated[int, Range(1, 1024)] = 1
