@@ -114,6 +114,7 @@ class Args(RunArgs):
     algorithm = "ddpg"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 20_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards", "linear_actor")
     takes_images = True
@@ -489,7 +490,8 @@ class Learner(nn.Module):
             nn.utils.clip_grad_norm_(agent.actor.parameters(), args.max_grad_norm)
         self.actor_optimiser.step()
         with torch.no_grad():
-            torch._foreach_lerp_(self.targets, self.online, args.tau)
+            for target, online in zip(self.targets, self.online, strict=True):
+                target.lerp_(online, args.tau)
         return -value.detach()
 
 

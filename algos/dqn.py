@@ -129,6 +129,7 @@ class Args(RunArgs):
     algorithm = "dqn"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 10_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards")
     takes_images = True
@@ -385,7 +386,8 @@ class Learner:
 
     @torch.no_grad()
     def copy_to_target(self) -> None:
-        torch._foreach_copy_(self.targets, self.online)
+        for target, online in zip(self.targets, self.online, strict=True):
+            target.copy_(online)
 
 
 def load_policy(run_dir: str | Path, sample: bool = False) -> Callable[..., Any]:

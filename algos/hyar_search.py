@@ -95,6 +95,7 @@ class Args(RunArgs):
     algorithm = "hyar_search"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 20_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards", "layer_norm", "code_by_state", "value_max")
 
@@ -621,7 +622,8 @@ class Learner(nn.Module):
         nn.utils.clip_grad_norm_(agent.actor.parameters(), 10.0)
         self.actor_optimiser.step()
         with torch.no_grad():
-            torch._foreach_lerp_(self.targets, self.online, self.args.tau)
+            for target, online in zip(self.targets, self.online, strict=True):
+                target.lerp_(online, self.args.tau)
         return -value.detach()
 
 

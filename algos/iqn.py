@@ -140,6 +140,7 @@ class Args(RunArgs):
     algorithm = "iqn"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 10_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards")
     uninherited_settings = free_settings = ("dataset",)  # it may have moved, and a checksum guards it
@@ -603,7 +604,8 @@ class Learner:
 
     @torch.no_grad()
     def copy_to_target(self) -> None:
-        torch._foreach_copy_(self.targets, self.online)
+        for target, online in zip(self.targets, self.online, strict=True):
+            target.copy_(online)
 
 
 def of_choice(quantiles: Tensor, choice: Tensor) -> Tensor:

@@ -97,6 +97,7 @@ class Args(RunArgs):
     algorithm = "mdq"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 5000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards")
     can_sample_actions = True
@@ -441,7 +442,8 @@ class Learner(nn.Module):
             if self.args.autotune:
                 self.alpha_optimiser.step()
                 self.agent.log_alpha.clamp_(math.log(MIN_ALPHA), math.log(MAX_ALPHA))
-            torch._foreach_lerp_(self.targets, self.online, self.args.tau)
+            for target, online in zip(self.targets, self.online, strict=True):
+                target.lerp_(online, self.args.tau)
         return {name: value.detach() for name, value in metrics.items()}
 
 

@@ -105,6 +105,7 @@ class Args(RunArgs):
     algorithm = "mpc"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 5000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_targets", "std_transform")
     why_not_exported = "it plans each action anew, by drawing plans at random and playing them out in its model"

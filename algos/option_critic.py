@@ -115,6 +115,7 @@ class Args(RunArgs):
     algorithm = "option_critic"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 10_000
     fixed_settings = ("observation_scaling", "layer_norm", "temperature")
     takes_images = True
     can_sample_actions = True
@@ -485,7 +486,8 @@ class Learner:
 
     @torch.no_grad()
     def copy_to_target(self) -> None:
-        torch._foreach_copy_(self.targets, self.online)
+        for target, online in zip(self.targets, self.online, strict=True):
+            target.copy_(online)
 
 
 class OptionUse:

@@ -127,6 +127,7 @@ class Args(RunArgs):
     algorithm = "pdqn"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 10_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards")
 
@@ -487,7 +488,8 @@ class Learner(nn.Module):
         self.step(self.actor_optimiser)
         with torch.no_grad():
             for targets, online, tau in self.followers:
-                torch._foreach_lerp_(targets, online, tau)
+                for target, weights in zip(targets, online, strict=True):
+                    target.lerp_(weights, tau)
         return -value.detach()
 
 

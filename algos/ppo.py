@@ -127,6 +127,7 @@ class Args(RunArgs):
     algorithm = "ppo"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 50_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "scale_rewards", "activation", "squash_mean", "ordered_choices")
     takes_images = True

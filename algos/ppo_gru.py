@@ -66,6 +66,7 @@ class Args(RunArgs):
     algorithm = "ppo_gru"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 50_000
     fixed_settings = ("observation_scaling", "scale_rewards")
     takes_many_choices = True
     takes_dependent_choices = True

@@ -79,6 +79,7 @@ class Args(RunArgs):
     algorithm = "ppo_units"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 20_000
     fixed_settings = ("ordered_choices",)
     takes_many_choices = True
     can_sample_actions = True

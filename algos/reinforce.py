@@ -88,6 +88,7 @@ class Args(RunArgs):
     algorithm = "reinforce"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 100_000
     warm_start = WARM_START
     fixed_settings = ("observation_scaling", "squash_mean")
     takes_many_choices = True
@@ -331,12 +332,13 @@ class Learner:
         advantage, weight = rest.unbind(dim=1)
         log_prob, entropy = self.agent.score(state, choices.long(), parameters)
         loss = weight.dot(step_losses(log_prob, entropy, advantage, self.args.ent_coef))
-        torch._foreach_add_(self.gradients, torch.autograd.grad(loss, self.weights))
+        for total, gradient in zip(self.gradients, torch.autograd.grad(loss, self.weights), strict=True):
+            total.add_(gradient)
         return torch.stack([loss, weight.dot(entropy)]).detach()
 
     def step(self) -> None:
         self.optimiser.step()
-        torch._foreach_zero_(self.gradients)
+        self.optimiser.zero_grad(set_to_none=False)
 
     def update(
         self, episodes: list[Episode], accumulate: Callable[[Tensor], Tensor], step: Callable[[], None]

@@ -79,6 +79,7 @@ class Args(RunArgs):
     algorithm = "sac"
     presets = PRESETS
     search_space = SEARCH_SPACE
+    compile_from = 3000
     warm_start = WARM_START
     uninherited_settings = ("dataset", "offline_steps")
     free_settings = ("dataset",)  # it may have moved, and a checksum guards it

@@ -25,8 +25,8 @@ from benchmark.speed import peer_speed
 from benchmark.speed.peer_speed import Case
 from benchmark.speed.timing import train_quietly
 from wrappers.training import graphed
-from wrappers.training.accelerate.compiler.compiled import Compiled
-from wrappers.training.accelerate.cuda_graphs import compiling
+from wrappers.training.accelerate.graphed import compiling
+from wrappers.training.accelerate.replayed import Replayed
 
 CPU = torch.device("cpu")
 CASES = [
@@ -85,12 +85,12 @@ def train(case: Case, compiled: bool) -> tuple[Callable[[], Any], float]:
 
         return call
 
-    def record(*arguments: Any, usual: Callable[..., Any] = Compiled.record) -> Any:
+    def record(*arguments: Any, usual: Callable[..., Any] = Replayed._capture) -> Any:
         began, result = with_children(), usual(*arguments)
         spent[0] += with_children() - began
         return result
 
-    with mock.patch.object(case.module, "graphed", noting), mock.patch.object(Compiled, "record", record):
+    with mock.patch.object(case.module, "graphed", noting), mock.patch.object(Replayed, "_capture", record):
         train_quietly(case.module, **case.settings(case.steps) | {"compile": compiled, "cuda": False})
     return max(reversed(calls.values()), key=len)[-1], spent[0]  # of TD3's two, the one with the actor
 

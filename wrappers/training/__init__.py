@@ -5,7 +5,7 @@ from wrappers.envs.batch import Step
 from wrappers.envs.task import Task
 from wrappers.envs.units import Units, with_other_units
 from wrappers.memory import available_memory
-from wrappers.training.accelerate.cuda_graphs import graphed
+from wrappers.training.accelerate.graphed import graphed
 from wrappers.training.accelerate.optimisers import CentredRMSprop, adam, adamw, set_learning_rate, sgd
 from wrappers.training.data.advantages import BatchWeight
 from wrappers.training.data.advice import Advice

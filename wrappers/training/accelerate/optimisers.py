@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from wrappers.training.accelerate.compiler.guards import watch_optimiser
-from wrappers.training.accelerate.cuda_graphs import is_compiling, is_tested_torch
+from wrappers.training.accelerate.graphed import is_compiling, is_tested_torch
 
 _ONE = torch.ones(())  # a Python number would be wrapped in a new tensor for each weight
 
@@ -105,7 +104,6 @@ class _DirectAdam(torch.optim.Adam):
     def step(self, closure: Any = None) -> Any:
         if closure or any(group["amsgrad"] for group in self.param_groups):
             return super().step(closure)
-        watch_optimiser(self)
         for group in self.param_groups:
             if parameters := [weights for weights in group["params"] if weights.grad is not None]:
                 self._move(parameters, group)

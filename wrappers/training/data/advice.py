@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wrappers.training.accelerate.cuda_graphs import graphed
+from wrappers.training.accelerate.graphed import graphed
 from wrappers.training.run.run import Run
 
 _THINNING = 4  # a rule can be slow to ask

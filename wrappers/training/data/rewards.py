@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from wrappers.envs.batch import Step
-from wrappers.training.accelerate.cuda_graphs import record_again
+from wrappers.training.accelerate.graphed import record_again
 
 FEWEST_TIMES = 3  # a reward belongs to the task once this many have gone as far
 GLITCH = 30  # until then, it is clipped at this many times the range of the others
@@ -63,6 +63,7 @@ class RewardScaler(nn.Module):
         self.low, self.high, self.factor, self.centre, self.softness, self.living_cost = (
             nn.Buffer(torch.tensor(float(start))) for start in (-np.inf, np.inf, times, 0, 0, 0)
         )
+        self._endless = nn.Buffer(torch.ones(()), persistent=False)  # until an episode terminates
         self._fence, self._ages = RewardFence(), np.zeros(1)
         self.has_large_penalties = False  # whether some recur that dwarf a typical value
         self._waiting: list[tuple[np.ndarray, ...]] = []
@@ -79,8 +80,8 @@ class RewardScaler(nn.Module):
 
     def undo(self, value: Tensor, gamma: float) -> Tensor:
         """A value in the task's own units. If `undoable`, rewards are centred only where this is exact."""
-        endless = self.seen["earliest_end"] == np.inf  # otherwise, centred episodes have one step
-        return value / self.factor + self.centre / (1 - gamma if endless and gamma < 1 else 1)
+        endless = self._endless if gamma < 1 else 0  # otherwise, centred episodes have one step
+        return value / self.factor + self.centre / (1 - gamma * endless)
 
     @property
     def longest_episode(self) -> int:
@@ -121,6 +122,7 @@ class RewardScaler(nn.Module):
         reward, terminated, ended, ages = (each[kept] for each in (reward, terminated, ended, self._aged(ended)))
         seen["longest"] = ages.max(initial=seen["longest"])
         seen["earliest_end"] = ages[terminated > 0].min(initial=seen["earliest_end"])
+        self._endless.fill_(bool(seen["earliest_end"] == np.inf))
         seen["prizes"] += np.count_nonzero(reward > 0)
         if len(reward):
             self._fence.observe(reward)
@@ -194,6 +196,7 @@ class RewardScaler(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         self.seen, self._fence = dict(zip(self.seen, state.tolist(), strict=False)), RewardFence()
+        self._endless.fill_(self.seen["earliest_end"] == np.inf)
         self._fence.observe(state[len(self.seen) :].numpy())
         if self._enabled and self._fence.ready:
             self._note_large_penalties(self._times / self.factor.item())

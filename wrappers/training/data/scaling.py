@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from wrappers.envs.task import Task
+from wrappers.training.accelerate.graphed import record_again
 from wrappers.training.data.rewards import RECENT
 
 ObservationScaling = Literal["robust", "standardise", "bounds", "none"]
@@ -86,7 +87,7 @@ class Scaler(nn.Module):
         self.register_load_state_dict_post_hook(Scaler._note_wide)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self._any_wide or (self._compress and x.is_cuda):  # a CUDA graph cannot take this branch later
+        if self._any_wide:
             x = torch.where(self.knee > 0, (x / self.knee).asinh(), x)
         x = ((x - self.centre) / self.spread).clamp_(-1e30, 1e30)
         inner = x.clamp(-self.limit, self.limit)
@@ -149,7 +150,9 @@ class Scaler(nn.Module):
         self.tail.copy_(torch.from_numpy(far / 4)).div_(self.spread).clamp_(min=2)
 
     def _note_wide(self, *_: object) -> None:
-        self._any_wide = bool(self.knee.any())
+        if self._any_wide != bool(self.knee.any()):
+            self._any_wide = not self._any_wide
+            record_again()
 
     def _standardise(self, limit: float) -> None:
         deviation = (self.squares.clamp(min=0) / self.count).sqrt()

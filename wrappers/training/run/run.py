@@ -16,7 +16,8 @@ from wrappers.envs.reading import read_task
 from wrappers.envs.supervisor import Supervisor
 from wrappers.errors import UsageError, add_location
 from wrappers.signals import Abandoned, Signals
-from wrappers.training.accelerate.cuda_graphs import choose_device, compiling, record_again
+from wrappers.training.accelerate.cuda_graphs import choose_device
+from wrappers.training.accelerate.graphed import check_again, compiling, record_again
 from wrappers.training.data.delay import FirstEpisodes
 from wrappers.training.data.teacher import Teacher
 from wrappers.training.run.best import Best
@@ -40,6 +41,7 @@ from wrappers.training.run.watching import Validation, end_any_rehearsal, tell_w
 from wrappers.training.settings.args import RunArgs, check_shared_settings
 
 _MOST_FORCED_STEPS = 100
+_LAST_CHECK = 0.99  # of a run; so that no change which a replay has missed goes unsaid
 _SCALING_SHARE = 0.8  # of a run; later, learning rates are too low for a network to follow a change of scale
 
 
@@ -259,6 +261,8 @@ class Run(Progress):
         if self.global_step > _SCALING_SHARE * self.args.total_timesteps:
             for scaler in self._scalers:
                 scaler.frozen = True
+        if self._previous_step < _LAST_CHECK * self.args.total_timesteps <= self.global_step:
+            check_again()
         if self.args.reward_min is not None or self.args.reward_max is not None:
             step = step._replace(reward=np.clip(step.reward, self.args.reward_min, self.args.reward_max))
         if self._lending.is_on and self._unfinished():

@@ -95,7 +95,7 @@ class RunArgs(RunFields):
             self.env_kwargs = settings["env_kwargs"] | self.env_kwargs
         if not (self.resume or self.evaluate) and _are_counts(self.total_timesteps, self.num_envs):
             vars(self).update(
-                {name: value for name, value in self.derived().items() if name not in {*given, *settings}}
+                {name: value for name, value in self.all_derived().items() if name not in {*given, *settings}}
             )
         if isinstance(self.limit, dict) and isinstance(self.log_info, list):  # a limited value is also a logged one
             self.log_info = self.log_info + [key for key in self.limit if key not in self.log_info]

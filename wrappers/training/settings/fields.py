@@ -33,6 +33,7 @@ class RunFields:
     presets: ClassVar[Presets]
     formerly: ClassVar[dict[str, Any]] = {}  # for a user's script: what its runs did before a setting existed
     warm_start: ClassVar[dict[str, Any]] = {}  # other defaults, for --init-from and --teacher
+    compile_from: ClassVar[int | None] = None  # the total_timesteps from which compiling pays, and is the default
     takes_images: ClassVar[bool] = False  # whether the script reads `Task.images`, so that pixels can stay bytes
     takes_many_choices: ClassVar[bool] = False  # whether it acts with C independent choices, and not one joint choice
     takes_dependent_choices: ClassVar[bool] = False  # whether it makes them with `task.choose_in_turn`
@@ -95,7 +96,7 @@ class RunFields:
     num_threads: Annotated[int, Range(1, 1024)] = 1
     """torch's CPU threads; small networks are fastest on one"""
     compile: bool = False
-    """on a CPU, compile the updates and the policy; it needs a C++ compiler, and a few seconds the first time"""
+    """on a CPU, replay the updates and the policy from C++; the default where the run is long enough to gain"""
 
     run_dir: str | None = None
     """a new or empty folder for this run; by default a new one under runs/"""
@@ -158,3 +159,8 @@ class RunFields:
     def derived(self) -> dict[str, Any]:
         """Defaults that follow from other settings, such as the budget. A flag or a preset wins over them."""
         return {}
+
+    def all_derived(self) -> dict[str, Any]:
+        """With those that every script has. Compiled loops use one thread, and so could lose to torch's on several."""
+        is_long = self.compile_from is not None and self.total_timesteps >= self.compile_from
+        return ({"compile": is_long and self.num_threads == 1} if self.compile_from else {}) | self.derived()

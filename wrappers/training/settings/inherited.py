@@ -34,9 +34,9 @@ def inherited_settings(args: RunFields, given: set[str]) -> dict[str, Any]:
         old.preset, old.env_id = args.preset, args.env_id if "env_id" in given else old.env_id
         settings = preset_settings(old) | {name: saved[name] for name in _ENVIRONMENT if name in saved}
     else:
-        derived = {name for name, value in old.derived().items() if value == saved.get(name)}
+        derived = {name for name, value in old.all_derived().items() if value == saved.get(name)}
         usual = {each.name for each in dataclasses.fields(args) if each.default == saved.get(each.name)}
-        derived |= usual - old.derived().keys()  # nobody chose these either, and the new run may derive them
+        derived |= usual - old.all_derived().keys()  # nobody chose these either, and the new run may derive them
         settings = {name: saved[name] for name in saved.keys() - own_settings(args) - (derived - _preset_names(old))}
     if "env_id" in given:  # a named environment is built as in any other new run
         old.env_id = args.env_id

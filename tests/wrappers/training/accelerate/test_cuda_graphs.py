@@ -8,7 +8,7 @@ import torch
 from tests.wrappers.training import toy
 from tests.wrappers.training.numbered import add, make
 from wrappers.training import adam, graphed, load_run, set_learning_rate
-from wrappers.training.accelerate.cuda_graphs import record_again
+from wrappers.training.accelerate.graphed import record_again
 from wrappers.training.run.checkpoint import restore
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -88,13 +88,9 @@ def test_a_changed_learning_rate_takes_effect(device, restored):
         set_learning_rate(optimiser, 0.25)
 
 
-@needs_gpu
-def test_another_shape_is_refused():
-    double = graphed(lambda x: 2 * x, torch.device("cuda"))
-    for _ in range(CALLS):
-        double(torch.ones(4, device="cuda"))
-    with pytest.raises(ValueError, match=r"captured for shape \(4,\), not \(1,\)"):
-        double(torch.ones(1, device="cuda"))
+def test_another_shape_gets_a_graph_of_its_own(device):
+    total, sizes = graphed(lambda x: x.sum(), device), [4] * CALLS + [1, 4] * CALLS
+    assert [total(torch.ones(size, device=device)).item() for size in sizes] == sizes
 
 
 @needs_gpu

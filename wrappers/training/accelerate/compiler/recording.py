@@ -1,27 +1,21 @@
 """Recording what one real call does to memory, below autograd. Views leave no step: they are only strides."""
 
-import contextlib
-import pickle
-import random
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.distributions import Distribution
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from wrappers.training.accelerate.compiler.kernels import loops_for
 from wrappers.training.accelerate.compiler.loops import TYPES
 from wrappers.training.accelerate.compiler.rewrites import REWRITES
+from wrappers.training.accelerate.trace import HOST_READ
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-_HOST_READ = "it reads a tensor's value in Python (as torch's own Adam does, but not wrappers.training.adam)"
 _CONSTANT = {"lift_fresh", "arange", "linspace", "eye"}
 
 
@@ -97,8 +91,6 @@ class Recording(TorchDispatchMode):
         super().__init__()
         self.steps: list[Kernel | TorchCall] = []
         self.obstacle: str | None = None
-        self.weights: dict[int, tuple[nn.Parameter, int]] = {}  # by id, each with its address at its first use
-        self.has_backward = False
         self._buffers: weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer] = weakref.WeakKeyDictionary()
 
     @classmethod
@@ -133,8 +125,6 @@ class Recording(TorchDispatchMode):
 
         for each in inputs:
             self._place(each)
-            if isinstance(each, nn.Parameter):
-                self.weights.setdefault(id(each), (each, each.data_ptr()))
         result = operation(*args, **kwargs)
         self.obstacle = _obstacle(operation, name, inputs, result)
         if not self.obstacle:
@@ -173,44 +163,10 @@ class Recording(TorchDispatchMode):
 
 def _obstacle(operation: Any, name: str, inputs: list[Tensor], result: Any) -> str | None:
     if torch.Tag.data_dependent_output in operation.tags:
-        return _HOST_READ
+        return HOST_READ
     by_numbers = name == "index.Tensor" and all(each.dtype in (torch.int64, torch.int32) for each in inputs[1:])
     if torch.Tag.dynamic_output_shape in operation.tags and not by_numbers:
         return f"the shape of its {name.partition('.')[0]} depends on values"
     if any(each.layout != torch.strided or each.is_complex() for each in _tensors(result)):
         return "it makes a sparse or complex tensor"
     return None
-
-
-@contextlib.contextmanager
-def recorded() -> Iterator[Recording]:
-    """Record the block. Distributions do not check their arguments in it, as that would read them in Python."""
-    recording, checks, draws = Recording(), Distribution._validate_args, _host_generators()
-    Distribution.set_default_validate_args(False)
-    try:
-        with _PythonCalls(recording), recording:
-            yield recording
-    finally:
-        Distribution.set_default_validate_args(checks)
-    recording.keep_survivors()
-    if _host_generators() != draws:
-        recording.obstacle = "it draws random numbers from NumPy or Python, and not from torch"
-
-
-def _host_generators() -> bytes:
-    return pickle.dumps((np.random.get_state(), random.getstate()))
-
-
-class _PythonCalls(TorchFunctionMode):
-    """Notices what passes no dispatch mode: some ways of reading a tensor, and the start of a backward pass."""
-
-    def __init__(self, recording: Recording) -> None:
-        super().__init__()
-        self._recording = recording
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
-            self._recording.obstacle = _HOST_READ
-        if function in (Tensor.backward, torch.autograd.backward):
-            self._recording.has_backward = True
-        return function(*args, **kwargs or {})

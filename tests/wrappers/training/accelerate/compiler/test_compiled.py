@@ -13,9 +13,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from tests.scripts import ROOT, tiny_flags
-from wrappers.training import Scaler, adam, adamw, graphed, set_learning_rate
+from wrappers.training import RewardScaler, Scaler, adam, adamw, graphed, set_learning_rate
 from wrappers.training.accelerate.compiler.toolchain import Toolchain, compiler_command
-from wrappers.training.accelerate.cuda_graphs import compiling, record_again
+from wrappers.training.accelerate.graphed import compiling, record_again
 
 CPU = torch.device("cpu")
 CALLS = 8  # the eager calls, the recording and several replays
@@ -24,10 +24,9 @@ CALLS = 8  # the eager calls, the recording and several replays
 class Learner:
     def __init__(self, network, build=adam, gamma=0.9):
         self.network, self.target, self.gamma = copy.deepcopy(network), copy.deepcopy(network), gamma
-        self.optimiser, self.calls = build(self.network.parameters(), 0.01), []
+        self.optimiser = build(self.network.parameters(), 0.01)
 
     def update(self, x):
-        self.calls.append(None)
         loss = (self.network(x + torch.randn_like(x)) - self.gamma * self.target(x).detach()).square().mean()
         self.optimiser.zero_grad()
         loss.backward()
@@ -44,7 +43,7 @@ def with_decay(parameters, rate):
     return optimiser
 
 
-def test_updates_agree_draw_the_same_noise_and_follow_the_rate(compiler, cache):
+def test_updates_agree_draw_the_same_noise_and_follow_the_rate(compiler, cache, replays):
     """All three optimisers have one text, and so does any gamma: one library serves them all."""
     network, batches = nn.Linear(3, 2), torch.randn(2 * CALLS, 16, 3)
 
@@ -56,12 +55,11 @@ def test_updates_agree_draw_the_same_noise_and_follow_the_rate(compiler, cache):
             set_learning_rate(learner.optimiser, 0.1 / (1 + number))
             losses.append(update(batch))  # all kept, so a later replay could spoil one
         state = learner.network.state_dict(), learner.target.state_dict(), learner.optimiser.state_dict()["state"]
-        return len(learner.calls), (losses, state, learner.network.weight.grad, torch.rand(1))
+        return losses, state, learner.network.weight.grad, torch.rand(1)
 
     for settings in (adam, 0.9), (with_decay, 0.5), (lambda *given: adamw(*given, 0.5), 0.1):
-        (python_calls, compiled), (_, eager) = trained(graphed, *settings), trained(lambda f, _: f, *settings)
-        assert_close(compiled, eager)
-        assert python_calls == 4
+        assert_close(trained(graphed, *settings), trained(lambda f, _: f, *settings))
+    assert len(replays) == 3 * (2 * CALLS - 4 - 2)  # without the first calls, and one check
     assert len([*cache.iterdir()]) == 1
 
 
@@ -77,11 +75,10 @@ def test_a_reading_that_turns_out_wide_after_the_recording_is_compressed(compile
     assert capsys.readouterr().out == ""
 
 
-def test_other_shapes_get_recordings_of_their_own(compiler):
-    calls = []
-    total = graphed(lambda x: calls.append(len(x)) or x.sum(), CPU)
-    assert [total(torch.ones(size)) for size in (4, 4, 4, 4, 1, 4, 1)] == [4, 4, 4, 4, 1, 4, 1]
-    assert calls == [4, 4, 4, 4, 1]
+def test_other_shapes_get_recordings_of_their_own(compiler, replays):
+    total, sizes = graphed(lambda x: x.sum(), CPU), [4, 4, 4, 1, 4, 1, 4, 1]
+    assert [total(torch.ones(size)) for size in sizes] == sizes
+    assert len(replays) == 2
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def test_other_shapes_get_recordings_of_their_own(compiler):
         (lambda x: x + 0 * random.random(), "from NumPy or Python"),
         (lambda x: (x, 1), "other than detached tensors"),
         (lambda x: x.mul_(2), "changes its inputs"),
-        (lambda x: nn.Parameter(x).sum().backward() or x + 1, "no optimiser's step"),
+        (lambda x: nn.Parameter(x).sum().backward() or x + 1, "no zero_grad"),
     ],
 )
 def test_what_cannot_be_replayed_stays_eager_and_says_so_once(function, reason, compiler, capsys):
@@ -105,7 +102,7 @@ def test_what_cannot_be_replayed_stays_eager_and_says_so_once(function, reason, 
         ours, theirs = torch.full((2,), value / 1), torch.full((2,), value / 1)
         assert_close((wrapped(ours), ours), (function(theirs), theirs))
     (line,) = capsys.readouterr().out.splitlines()
-    assert "<lambda> stays eager" in line
+    assert "<lambda> goes on eagerly" in line
     assert reason in line
 
 
@@ -126,14 +123,14 @@ def test_without_a_compiler_it_says_so_and_is_eager(monkeypatch, capsys):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with compiling(True, CPU):
         assert graphed(len, CPU) is len
-    assert capsys.readouterr().out.startswith("--compile needs a C++ compiler (no-such-compiler: ")
+    assert capsys.readouterr().out.startswith("There is no C++ compiler (no-such-compiler: ")
 
 
 def test_a_compiler_that_fails_costs_no_call(cache, monkeypatch, capsys):
     monkeypatch.setenv("CXX", "c++ -Dkernels=?")
     with compiling(True, CPU):
         assert doubles()
-    assert "stays eager, because the compiler failed" in capsys.readouterr().out
+    assert "because the compiler failed" in capsys.readouterr().out
 
 
 def test_the_cache_spares_the_compiler_unless_it_is_damaged(compiler, cache, monkeypatch):
@@ -197,7 +194,7 @@ def test_on_an_untested_torch_it_says_so_and_is_eager(version, monkeypatch, caps
     monkeypatch.setattr(torch, "__version__", version)
     with compiling(True, CPU):
         assert graphed(len, CPU) is len
-    assert capsys.readouterr().out.startswith(f"--compile is untested on torch {version}, so the run is eager")
+    assert capsys.readouterr().out.startswith(f"Compiling is untested on torch {version}, so the run is eager")
 
 
 @pytest.mark.slow
@@ -213,11 +210,11 @@ train(parse_args(Args))
     assert subprocess.run(command, cwd=ROOT).returncode == 0
 
 
-def test_python_numbers_are_read_anew_when_asked(compiler, monkeypatch):
-    factors = iter([2.0] * 4 + [3.0])  # for the eager calls and two recordings, which no guard can see
-    monkeypatch.setattr(Learner, "factor", property(lambda _: next(factors)), raising=False)
-    learner = Learner(nn.Linear(1, 1))
-    times = graphed(lambda x: learner.factor * x, CPU)
+def test_the_toolkits_numbers_are_read_anew_when_asked(compiler, capsys):
+    scale = RewardScaler(0.9)
+    times = graphed(lambda x: x * (2 + scale.has_large_penalties), CPU)
     assert [times(torch.ones(1)).item() for _ in range(CALLS)] == [2] * CALLS
+    scale.has_large_penalties = True
     record_again()
     assert [times(torch.ones(1)).item() for _ in range(CALLS)] == [3] * CALLS
+    assert capsys.readouterr().out == ""

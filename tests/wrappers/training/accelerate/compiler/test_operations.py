@@ -19,8 +19,8 @@ def replayed(function, *inputs):
 
 
 def by_torch(function):
-    (replay,) = function._replays
-    return {str(step.operation) for step in replay._steps if isinstance(step, recording.TorchCall)}
+    (captured,) = function._recordings.values()
+    return {str(step.operation) for step in captured.replay._work._steps if isinstance(step, recording.TorchCall)}
 
 
 # x and y are floats [5, 19], so that loops have a vector part and a rest. `i` is [5, 3], from 0 to 4.
@@ -149,5 +149,5 @@ def test_a_wrong_index_or_divisor_raises(compiler):
     function = replayed(lambda i: (table.gather(0, i[:1]), table[i[1:2]], 7 % i[2]), torch.ones(3, dtype=torch.int64))
     assert function(torch.tensor([2, -3, 4])) == (2, 0, 3)
     for wrong in [3, 0, 1], [-1, 0, 1], [0, -4, 1], [0, 3, 1], [0, 0, 0]:
-        with pytest.raises(IndexError, match="without --compile"):
+        with pytest.raises(IndexError, match="--no-compile"):
             function(torch.tensor(wrong))

@@ -7,16 +7,26 @@ from torch.testing import assert_close
 
 from tests.algos.support import every_script, identical, known, saved, tensors, tiny, train_tiny, witness
 from tests.scripts import script, skip_pictures
-from wrappers.training.accelerate.compiler import compiled, recording
+from wrappers.training import parse_args
+from wrappers.training.accelerate import replayed
+from wrappers.training.accelerate.compiler import recording
 from wrappers.training.accelerate.compiler.toolchain import Toolchain
 
 
 @pytest.fixture
-def replays(cache, monkeypatch):
+def replayed_names(cache, monkeypatch):
     """The names of the functions that have been replayed."""
-    names, call = set(), compiled._Replay.__call__
-    monkeypatch.setattr(compiled._Replay, "__call__", lambda each, inputs: names.add(each._name) or call(each, inputs))
-    monkeypatch.setattr("wrappers.training.accelerate.cuda_graphs._EAGER_CALLS", 1)  # tiny runs make few
+    names, call = set(), replayed.Replayed.__call__
+
+    def noting(each, *inputs):
+        outputs = call(each, *inputs)
+        if any(recording.unchecked for recording in each._recordings.values()):
+            names.add(replayed._name(each._function))
+        return outputs
+
+    monkeypatch.setattr(replayed.Replayed, "__call__", noting)
+    monkeypatch.setattr(replayed, "_EAGER_CALLS", 1)  # tiny runs make few
+    monkeypatch.setattr("wrappers.training.run.run._LAST_CHECK", 2)
     skip_pictures(monkeypatch)
     return names
 
@@ -34,22 +44,23 @@ def train_both_ways(name, **changes):
 
 
 @every_script
-def test_replays_agree_with_eager_calls(name, replays, monkeypatch, capsys):
+def test_replays_agree_with_eager_calls(name, replayed_names, monkeypatch, capsys):
     """Torch takes every step here, so that nothing waits for the C++ compiler."""
     monkeypatch.setattr(recording, "loops_for", lambda *_: None)
-    takes_turns = known(name, policy_frequency=None)  # between two updates, which each need three calls to be replayed
-    train_both_ways(name, **({"total_timesteps": 2 * tiny(name).total_timesteps} if takes_turns else {}))
-    assert "--compile" not in capsys.readouterr().out
-    assert any("update" in each or "accumulate" in each for each in replays)
+    monkeypatch.setattr(recording, "REWRITES", {})  # Adam makes much of rounding, where the true gradient is 0
+    has_few = name == "mpc" or known(name, policy_frequency=None)  # an update needs four calls to be replayed
+    train_both_ways(name, **({"total_timesteps": 2 * tiny(name).total_timesteps} if has_few else {}))
+    assert "eagerly" not in capsys.readouterr().out
+    assert any("update" in each or "accumulate" in each for each in replayed_names)
 
 
-def test_replays_follow_rmsprops_moments_and_rate(replays, monkeypatch):
+def test_replays_follow_rmsprops_moments_and_rate(replayed_names, monkeypatch):
     monkeypatch.setattr(recording, "loops_for", lambda *_: None)
     train_both_ways("dqn", optimiser="graves", learning_rate=0.05)
-    assert any("update" in each for each in replays)
+    assert any("update" in each for each in replayed_names)
 
 
-def test_a_run_says_once_that_it_compiles_and_stops_its_clock(replays, monkeypatch, capsys):
+def test_a_run_says_once_that_it_compiles_and_stops_its_clock(replayed_names, monkeypatch, capsys):
     hours, clock, run = [], time.perf_counter, Toolchain._run
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(hours))
     monkeypatch.setattr(Toolchain, "_run", lambda *given: hours.append(None) or run(*given))
@@ -63,9 +74,9 @@ def test_a_run_says_once_that_it_compiles_and_stops_its_clock(replays, monkeypat
 
 
 @pytest.mark.slow
-def test_a_compiled_run_agrees_repeats_and_resumes_in_either_mode(replays, cache):
+def test_a_compiled_run_agrees_repeats_and_resumes_in_either_mode(replayed_names, cache):
     settings = train_both_ways("ppo")
-    assert replays == {"Agent.explore", "Learner.update"}
+    assert replayed_names == {"Agent.explore", "Learner.update"}
     libraries = sorted(cache.iterdir())
     train_tiny("ppo", "again", compile=True, **settings)
     assert identical(saved("again")["parts"], saved("compiled")["parts"])
@@ -73,8 +84,17 @@ def test_a_compiled_run_agrees_repeats_and_resumes_in_either_mode(replays, cache
 
     ppo, total = script("ppo"), 2 * tiny("ppo").total_timesteps
     for folder, compile_it in ("eager", True), ("compiled", False):
-        replays.clear()
+        replayed_names.clear()
         assert ppo.train(ppo.Args(resume=folder, compile=compile_it, total_timesteps=total))["global_step"] == total
-        assert bool(replays) == compile_it
+        assert bool(replayed_names) == compile_it
     assert_close(learned("compiled"), learned("eager"), atol=1e-3, rtol=1e-3)
     assert sorted(cache.iterdir()) == libraries
+
+
+@every_script
+def test_a_long_run_compiles_by_default_except_in_a_papers_script(name):
+    settings = script(name).Args
+    assert settings().compile == (not name.endswith("_paper"))
+    assert not settings(total_timesteps=1000).compile
+    assert not settings(num_threads=2).compile
+    assert not parse_args(settings, ["--no-compile"]).compile

@@ -3,7 +3,8 @@ import shutil
 import pytest
 import torch
 
-from wrappers.training.accelerate.cuda_graphs import compiling
+from wrappers.training.accelerate import replayed
+from wrappers.training.accelerate.graphed import compiling
 
 
 @pytest.fixture
@@ -23,3 +24,11 @@ def compiler(cache):
     torch.manual_seed(0)
     with compiling(True, torch.device("cpu")):
         yield
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """It has an entry for each replay."""
+    made, call = [], replayed._Replay.__call__
+    monkeypatch.setattr(replayed._Replay, "__call__", lambda *given: made.append(None) or call(*given))
+    return made

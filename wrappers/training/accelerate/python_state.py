@@ -1,0 +1,106 @@
+"""The Python values that a function can reach, and whether one has changed. Nothing here asks which it reads."""
+
+import collections
+import contextlib
+import gc
+import operator
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_MOST_VALUES = 20_000  # the nearest ones
+_LIBRARIES = {"numpy", "torch", "wrappers", *sys.stdlib_module_names}
+# These keep books in Python, and all that an update reads of them in tensors.
+_BOOKKEEPERS = tuple(
+    f"wrappers.{name}" for name in ("actions", "envs", "observations", "training.data", "training.accelerate.replayed")
+)
+_FIXED = FunctionType, MethodType, partial, tuple, type, ModuleType  # only what they lead to changes
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+
+
+class PythonState:
+    """It follows attributes, entries, closures and the globals of the user's code, as the garbage collector does."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._holders: list[tuple[str, Any, Any]] = []  # each with its name and what it held
+        self._reads: list[tuple[str, Callable[[], Any]]] = []
+        waiting, seen, room = collections.deque([("a value", function)]), dict[int, Any](), _MOST_VALUES
+        while waiting:
+            name, each = waiting.popleft()
+            if id(each) in seen or _is_out_of_reach(each):
+                continue
+            seen[id(each)] = each
+            if type(each).__dictoffset__:
+                vars(each)  # Python makes this dict only when it is asked for, and it has the names
+            parts = [] if isinstance(each, (Tensor, *_GENERATORS)) else gc.get_referents(each)
+            if (size := each.nbytes // 64 if isinstance(each, np.ndarray) else len(parts)) > room:
+                continue
+            room -= size
+            self._reads += _hidden_values(name, each)
+            if (parts or isinstance(each, list | dict | set | collections.deque)) and not isinstance(each, _FIXED):
+                self._holders.append((name, each, dict(each) if isinstance(each, dict) else parts))
+            waiting += _named_parts(name, each, parts)
+        self._objects, self._readers = [each for _, each, _ in self._holders], [read for _, read in self._reads]
+        self._held, self._read = gc.get_referents(*self._objects), [*map(operator.call, self._readers)]
+
+    def change(self) -> str | None:
+        """The name of a value that is no longer as it was. This comes before every replay, so it loops in C."""
+        if (read := [*map(operator.call, self._readers)]) != self._read:
+            return next(name for (name, _), now, was in zip(self._reads, read, self._read, strict=True) if now != was)
+        if _equal(gc.get_referents(*self._objects), self._held):
+            return None
+        for name, holder, held in self._holders:
+            if not _equal(dict(holder) if isinstance(holder, dict) else gc.get_referents(holder), held):
+                keys = [*holder, *held] if isinstance(holder, dict) else []
+                return next((_key_name(name, key) for key in keys if holder.get(key) is not held.get(key)), name)
+        return "a value"
+
+
+def _equal(now: Any, before: Any) -> bool:
+    with contextlib.suppress(Exception):  # an array in the place of another has no one answer
+        return bool(now == before)
+    return False
+
+
+def _is_out_of_reach(each: Any) -> bool:
+    if isinstance(each, ModuleType | type | FunctionType):
+        name = each.__name__ if isinstance(each, ModuleType) else str(each.__module__)
+        return name.partition(".")[0] in _LIBRARIES or "-packages" in str(
+            getattr(sys.modules.get(name), "__file__", "")
+        )
+    return isinstance(each, str | int | float | None) or str(type(each).__module__).startswith(_BOOKKEEPERS)
+
+
+def _hidden_values(name: str, each: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """What an object keeps outside Python's objects, with a way to read it."""
+    if isinstance(each, Tensor) and each.layout == torch.strided:
+        yield f"{name}.data", each.data_ptr
+        if isinstance(each, torch.nn.Parameter):
+            yield f"{name}.requires_grad", partial(getattr, each, "requires_grad")
+    elif isinstance(each, np.ndarray):
+        yield name, each.tobytes
+    elif isinstance(each, _GENERATORS):
+        yield name, partial(pickle.dumps, each)
+    elif isinstance(each, Iterator):  # a count shows its number, and others how much is left
+        yield name, lambda: (repr(each), operator.length_hint(each))
+
+
+def _named_parts(name: str, each: Any, parts: list[Any]) -> list[tuple[str, Any]]:
+    if isinstance(each, dict):  # Python's own entries lead to annotations and importers
+        return [(_key_name(name, key), part) for key, part in each.items() if not _key_name("", key).startswith("__")]
+    if isinstance(each, FunctionType):
+        cells = zip(each.__code__.co_freevars, each.__closure__ or (), strict=True)
+        return [*cells, (name, each.__globals__), (name, each.__defaults__), (name, each.__dict__)]
+    return [(name, part) for part in parts]
+
+
+def _key_name(name: str, key: Any) -> str:
+    return key if isinstance(key, str) else name
