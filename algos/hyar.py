@@ -598,7 +598,7 @@ def warm_up(run: Run, learner: Learner, args: Args) -> None:
 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """TD3 in the latent space."""
-    explore = graphed(learner.agent.explore, run.device)
+    explore, act = graphed(learner.agent.explore, run.device), graphed(learner.agent.act, run.device)
     update_critics = graphed(partial(learner.update, with_actor=False), run.device)
     update_all = graphed(partial(learner.update, with_actor=True), run.device)
     learner.n_step = run.notes.get("n_step", 1)
@@ -626,7 +626,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
                 run.updates += 1
                 run.log(update_critics() if run.updates % args.policy_frequency else update_all())
 
-        run.validate(learner.agent.act)
+        run.validate(act)
 
 
 @torch.no_grad()

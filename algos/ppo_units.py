@@ -524,7 +524,6 @@ class Learner:
         self.optimiser = adam(agent.parameters(), args.learning_rate)
         self.ent_coef = torch.tensor(args.ent_coef, device=device)
         self.batch_weight, self.weight = BatchWeight(MEMORY).to(device), torch.ones((), device=device)
-        self.score_step = graphed(torch.no_grad()(self.score), device)  # for one step of all environments
 
     @property
     def waiting(self) -> int:
@@ -550,12 +549,12 @@ class Learner:
         return self.agent.return_mean + self.agent.return_std * self.agent.value(self.agent.state(observation))
 
     @torch.no_grad()
-    def samples(self, rollout: Rollout) -> list[Tensor]:
+    def samples(self, rollout: Rollout, score: Callable[..., Any]) -> list[Tensor]:
         """Standardised advantages and returns, old log-probabilities, and the arguments of `score`."""
         args, agent = self.args, self.agent
         columns = [rollout[name].flatten(0, 1) for name in State._fields]
         columns += self.action_columns(rollout["choice"].flatten(0, 1), rollout["parameters"].flatten(0, 1))
-        log_prob, _, value = in_chunks(self.score_step, *columns, size=args.num_envs)
+        log_prob, _, value = in_chunks(score, *columns, size=args.num_envs)  # which gives them all one shape
 
         value = agent.return_mean + agent.return_std * value.view(len(rollout), -1)
         next_value = rollout.next_values(value, partial(in_chunks, self.value, size=self.minibatch_size))
@@ -612,7 +611,8 @@ def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """Collect a rollout, learn from it, and throw it away."""
     agent, rollout, fence = learner.agent, learner.rollout, RewardFence()
-    readings, explore, update = (graphed(each, run.device) for each in (agent.readings, agent.explore, learner.update))
+    functions = agent.readings, agent.explore, partial(agent.act, sample=args.sample_actions), learner.score
+    readings, explore, act, score, update = (graphed(each, run.device) for each in (*functions, learner.update))
     advice = Advice(run, learner.update, 512 // agent.units.count + 1)
     pace, boost = run.notes.get("pace", 1.0), run.notes.get("entropy_boost", 1.0)
     while run.running():
@@ -630,7 +630,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
             if run.hold:  # with a teacher, until the policy has surely done better
                 advice.collect(rollout["observation"])
-            samples, losses = learner.samples(rollout), dict[str, Tensor]()
+            samples, losses = learner.samples(rollout, score), dict[str, Tensor]()
             for _ in range(learner.epochs):
                 for minibatch in minibatches(samples, learner.minibatch_size):
                     run.log(losses := (advice.update if run.hold else update)(*minibatch))
@@ -641,7 +641,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             run.notes |= {"pace": pace, "entropy_boost": boost}
             rollout.advance()
 
-        run.validate(partial(agent.act, sample=args.sample_actions))
+        run.validate(act)
 
 
 def train(args: Args) -> dict[str, Any]:
@@ -708,7 +708,7 @@ def copy_teacher(run: Run, teacher: Teacher, learner: Learner, args: Args) -> No
         rollout.add(step._replace(reward=fence(step.reward) * ~step.lost), **taught, **state._asdict())
 
         if run.passed(round_size):  # learn from all rounds so far
-            _, target, _, *columns = learner.samples(rollout)
+            _, target, _, *columns = learner.samples(rollout, learner.score)
             for rate in np.linspace(2 * args.learning_rate, 0, min(len(target) // 2 + 1, 400), endpoint=False):
                 set_learning_rate(learner.optimiser, float(rate))
                 rows = torch.randint(len(target), (512 // agent.units.count + 1,), device=run.device)
