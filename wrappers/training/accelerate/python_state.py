@@ -1,4 +1,4 @@
-"""The Python values that a function can reach, and whether one has changed. Nothing here asks which it reads."""
+"""The Python values that a function can reach, and whether one has changed."""
 
 import collections
 import contextlib
@@ -9,7 +9,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,9 @@ class PythonState:
 
     def change(self) -> str | None:
         """The name of a value that is no longer as it was. This comes before every replay, so it loops in C."""
-        if (read := [*map(operator.call, self._readers)]) != self._read:
-            return next(name for (name, _), now, was in zip(self._reads, read, self._read, strict=True) if now != was)
+        if not _equal(read := [*map(operator.call, self._readers)], self._read):
+            pairs = zip(self._reads, read, self._read, strict=True)
+            return next(name for (name, _), now, was in pairs if not _equal([now], [was]))
         if _equal(gc.get_referents(*self._objects), self._held):
             return None
         for name, holder, held in self._holders:
@@ -80,11 +81,13 @@ def _is_out_of_reach(each: Any) -> bool:
 
 
 def _hidden_values(name: str, each: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """What an object keeps outside Python's objects, with a way to read it."""
+    """What the garbage collector does not show of an object, with a way to read it."""
     if isinstance(each, Tensor) and each.layout == torch.strided:
         yield f"{name}.data", each.data_ptr
         if isinstance(each, torch.nn.Parameter):
             yield f"{name}.requires_grad", partial(getattr, each, "requires_grad")
+    elif isinstance(each, FunctionType):
+        yield from ((key, partial(each.__globals__.get, key)) for key in _globals_of(each))
     elif isinstance(each, np.ndarray):
         yield name, each.tobytes
     elif isinstance(each, _GENERATORS):
@@ -98,8 +101,17 @@ def _named_parts(name: str, each: Any, parts: list[Any]) -> list[tuple[str, Any]
         return [(_key_name(name, key), part) for key, part in each.items() if not _key_name("", key).startswith("__")]
     if isinstance(each, FunctionType):
         cells = zip(each.__code__.co_freevars, each.__closure__ or (), strict=True)
-        return [*cells, (name, each.__globals__), (name, each.__defaults__), (name, each.__dict__)]
+        named = [(key, each.__globals__[key]) for key in _globals_of(each)]
+        return [*cells, *named, (name, each.__defaults__), (name, each.__dict__)]
     return [(name, part) for part in parts]
+
+
+def _globals_of(function: FunctionType) -> list[str]:
+    """Only its own, as a notebook's others never rest."""
+    codes = [function.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [key for code in codes for key in code.co_names if key in function.__globals__]
 
 
 def _key_name(name: str, key: Any) -> str:

@@ -276,3 +276,9 @@ def test_one_marked_function_may_call_another(compiler, replays, capsys):
     assert [(double(x), quadruple(x)) for x in torch.arange(CALLS)] == [(2 * x, 4 * x) for x in range(CALLS)]
     assert len(replays) > CALLS
     assert capsys.readouterr().out == ""
+
+
+def test_a_loop_at_the_top_of_a_script_is_no_obstacle(compiler, replays, capsys):
+    program = "double = graphed(lambda x: 2 * x, CPU)\nfor step in range(8): log.append(double(torch.tensor(step)))"
+    exec(program, {"graphed": graphed, "CPU": CPU, "torch": torch, "log": (log := [])})
+    assert (log, len(replays), capsys.readouterr().out) == ([*range(0, 16, 2)], 4, "")
