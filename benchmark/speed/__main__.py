@@ -18,6 +18,7 @@ TIMINGS = {
     "growth": "time and memory from 10 to 1,000 units",
     "step_cost": "our layers around env.step",
     "start_up": "the main job's time from an empty cache and a full one",
+    "workers": "the gain from workers, beside Stable-Baselines3's SubprocVecEnv",
     "simulators": "a slow simulator in workers, and workers that are killed",
     "batched": "a user's batched simulator against separate copies",
     "recurrent": "ppo_gru.py beside sb3-contrib's RecurrentPPO",
