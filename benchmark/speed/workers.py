@@ -2,8 +2,8 @@
 
     python -m benchmark.speed workers
 
-"Training" is `ppo.py`'s general preset, updates included, and "stepping" is the environments alone. The sides take turns.
-Each figure is the median over the turns, by the clock on the wall, so the machine must be idle.
+"Training" is `ppo.py`'s general preset, updates included, and "stepping" is the environments alone. The sides take
+turns. Each figure is the median over the turns, by the clock on the wall, so the machine must be idle.
 """
 
 import contextlib
@@ -112,7 +112,8 @@ def compare(title: str, sides: dict[str, Side], turns: int) -> None:
 def main(args: Args) -> None:
     if min(args.turns, args.training_steps) < 1 or args.seconds <= 0:
         raise UsageError("Give --turns, --training-steps and --seconds above 0.")
-    print(f"On {available_cores()} cores.\n\n| Step | Layout | Steps a second | Against one process |\n|---|---|--:|--:|")
+    print(f"On {available_cores()} cores.\n")
+    print("| Step | Layout | Steps a second | Against one process |\n|---|---|--:|--:|")
     work = {"env_kwargs": {"numbers": numbers_in_a_step()}, "total_timesteps": args.training_steps}
     layouts = {"One process": {"vectorization": "sync"}, "The default": {}}
     sides: dict[str, Side] = {name: functools.partial(training, **work, **layouts[name]) for name in layouts}

@@ -5,6 +5,7 @@ import numpy as np
 from wrappers.actions.structure import Structure
 
 _ROUNDING = 1e-6  # of a Box's size: clipping in float64 may pass a float32 bound, and capacity - stored may be -1e-15
+_MINUS_ONE, _ONE = np.array(-1.0), np.array(1.0)  # NumPy converts a float anew at each call
 
 
 class Scale:
@@ -25,7 +26,7 @@ class Scale:
     ) -> np.ndarray:
         """A cast to the Box's dtype stays inside it: its bounds are exact there, and rounding never passes them."""
         low, high, half_span = self._of(slots, bounds)
-        values = low + (np.minimum(np.maximum(parameters, -1.0), 1.0) + 1.0) * half_span
+        values = low + (np.minimum(np.maximum(parameters, _MINUS_ONE), _ONE) + _ONE) * half_span
         if self.any_integer:
             values = np.where(self.integer[slots], np.floor(values), values)
         return np.minimum(values, high)

@@ -166,6 +166,6 @@ def checked_numbers(numbers: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(numbers, dtype=np.float64)
     if array.shape != shape:
         raise UsageError(f"Expected an action with numbers of shape {shape}, but they have shape {array.shape}.")
-    if np.count_nonzero(np.isnan(array)):
+    if 1 in np.isnan(array).tobytes():
         raise UsageError("An action holds NaN. The policy has probably diverged: try a lower learning rate.")
     return array

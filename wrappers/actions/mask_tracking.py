@@ -119,7 +119,9 @@ class MaskTracker:
 
     def step(self, observation: Any, info: dict[str, Any], terminated: bool, truncated: bool) -> None:
         self._step += 1
-        self._update(observation, info, terminated, ended=terminated or truncated)
+        is_bare = type(observation) is np.ndarray or (type(observation) is dict and KEY not in observation)
+        if self.mask is not None or not is_bare or self._inner or self._has_method or (info and KEY in info):
+            self._update(observation, info, terminated, ended=terminated or truncated)
 
     def _update(self, observation: Any, info: dict[str, Any], terminated: bool, ended: bool) -> None:
         if self._is_ignored:

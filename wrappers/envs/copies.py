@@ -98,7 +98,7 @@ class Copies(EnvBatch):
             outcome[2, lost], outcome[3, lost] = True, 0
         terminated, truncated = outcome[1].astype(bool), outcome[2].astype(bool)
         self.observation = following.copy()
-        if np.count_nonzero(ended := terminated | truncated):
+        if 1 in (ended := terminated | truncated).tobytes():
             begun = (ended & (rows["episodes_left"] > 1) | lost if self._may_rest else ended).nonzero()[0]
             self.observation[begun], rows["seed"][begun] = rows["first"][begun], NONE
             if self._is_numbered:

@@ -142,7 +142,7 @@ class Environments:
 
         Scoring says how many episodes each copy has left. One with none may rest, and its results mean nothing.
         """
-        if parameters.size and np.count_nonzero(np.isfinite(parameters)) < parameters.size:
+        if parameters.size and 0 in np.isfinite(parameters).tobytes():
             raise UsageError("Training diverged: the policy gave a NaN or infinite action. Try lower learning rates.")
         self.reset_if_due()
         step = self.copies.step(choice, parameters, episodes_left)
@@ -154,7 +154,7 @@ class Environments:
         if self.logged_keys:
             self.totals.add(step.info)
         self.interrupted, ended = step.lost, step.terminated | step.truncated
-        episodes = self._finish(ended, step) if np.count_nonzero(ended) else _NO_EPISODES
+        episodes = self._finish(ended, step) if 1 in ended.tobytes() else _NO_EPISODES
         if self._ranges and episodes_left is None:
             self._ranges.add(step.observation)
         if self._trains_on_atari and episodes_left is None:
@@ -175,7 +175,7 @@ class Environments:
         return episodes
 
     def _require_finite(self, name: str, values: np.ndarray) -> None:
-        if values.dtype != np.uint8 and np.count_nonzero(np.isfinite(values)) < values.size:  # quicker than all()
+        if values.itemsize > 1 and 0 in np.isfinite(values).tobytes():  # quicker than all()
             step = self.lengths[np.argwhere(~np.isfinite(values))[0, 0]]
             raise UsageError(
                 f"The environment gave a NaN or infinite {name} at {f'step {step}' if step else 'the reset'} of an "

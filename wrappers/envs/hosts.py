@@ -19,13 +19,13 @@ import types
 import weakref
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from wrappers.envs.surroundings import OwnFolder
+from wrappers.envs.surroundings import OwnFolder, refuse
 from wrappers.processes import end_with_parent, fate, kill_group, kill_tree
-from wrappers.signals import SAVING_SIGNALS, came_from_a_signal
+from wrappers.signals import SAVING_SIGNALS
 
 _POLL_SECONDS = 0.1
 _SECONDS_TO_CLOSE = 30.0
@@ -161,12 +161,6 @@ def call_apart(
         return host.receive(seconds).fn
     finally:
         close_all([host])
-
-
-def refuse(stop: SystemExit) -> NoReturn:
-    if came_from_a_signal(stop):
-        raise stop
-    raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success
 
 
 def for_the_journey(error: Exception, name: str) -> Exception:

@@ -1,6 +1,8 @@
 """The one loop over copies of an environment, which runs in this process or in a worker."""
 
 import contextlib
+import functools
+import operator
 import struct
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -9,9 +11,9 @@ import numpy as np
 import torch
 
 from wrappers.actions.layout import decodable
-from wrappers.envs.hosts import for_the_journey, refuse
+from wrappers.envs.hosts import for_the_journey
 from wrappers.envs.supervisor import require_own
-from wrappers.envs.surroundings import OwnFolder, OwnGenerators
+from wrappers.envs.surroundings import Surroundings
 from wrappers.envs.task import Task
 from wrappers.envs.view import ScriptView
 
@@ -27,7 +29,7 @@ def board_type(task: Task, num_keys: int) -> np.dtype:
         ("choice", np.int64, (len(task.actions.choice_sizes),)),
         ("parameters", float, (task.actions.num_parameters,)),
         *((name, np.int64) for name in ("episodes_left", "seed", "luck")),  # the last two are of the next episode
-        ("calls", np.int64),  # that have returned in a worker, which so shows that it is not hung
+        ("calls", np.int64),  # that have returned, by which a worker shows that it is not hung
         ("following", *observation),
         ("first", *observation),
     ]
@@ -48,17 +50,21 @@ class Shard:
         memory: Any,
         bare: dict[int, Any] | None = None,
     ) -> None:
-        self._build, self._actions, self._is_bounded = build, task.actions, task.bounded
+        self._build, self._task = build, task
         self._type, self._pack = board_type(task, num_keys), struct.Struct(f"{4 + num_keys}d").pack_into
         self.resets = 0
         self.views: dict[int, ScriptView] = {}
-        self._surroundings: dict[int, tuple[OwnFolder, OwnGenerators]] = {}
+        self._surroundings: dict[int, Surroundings] = {}
         self.attach(memory, bare)
 
     def attach(self, memory: Any, bare: dict[int, Any] | None = None) -> "Shard":
         self._memory, self._board = memoryview(memory), np.frombuffer(memory, self._type)
         self._bare, self._in_worker = {} if bare is None else bare, bare is None
-        self._following, self._calls = self._board["following"], self._board["calls"]
+        self._following, self._left, self._calls = (
+            self._board[name] for name in ("following", "episodes_left", "calls")
+        )
+        for index, view in self.views.items():
+            view.slate = self._task.slate(self._following[index])
         if self._in_worker:
             torch.set_num_threads(1)  # a fork has none of OpenMP's threads, and would wait for them
         return self
@@ -74,13 +80,15 @@ class Shard:
         for index, (number, seed) in copies.items():
             with contextlib.suppress(Exception):  # a broken simulator may fail in closing too
                 self.close([index])
-            self._surroundings[index] = OwnFolder(), OwnGenerators(seed)
+            self._surroundings[index] = Surroundings(seed)
             if self._in_worker:
                 torch.default_generator.manual_seed(seed)  # or every worker would draw the same
             try:
-                self.views[index] = view = self._call(index, self._build, number)
+                self.views[index] = view = self._surroundings[index].call(self._build, number)
             except Exception as error:
                 return {index: self._reported(index, error)}
+            view.slate = self._task.slate(self._following[index])
+            self._calls[index] += 1
             require_own(self._bare, number, view.unwrapped)
         return {}
 
@@ -89,11 +97,12 @@ class Shard:
         for index in indices:
             record = self._board[index]
             seed, luck = int(record["seed"]), int(record["luck"])
-            given = (seed, None) if seed != NONE else (None, None if luck == NONE else luck)
+            reset = functools.partial(self.views[index].reset, luck=luck if seed == NONE != luck else None)
             try:
-                record["first"] = self._call(index, self.views[index].reset, *given)
+                record["first"] = self._surroundings[index].call(reset, None if seed == NONE else seed)
             except Exception as error:
                 failures[index] = self._reported(index, error)
+            self._calls[index] += 1
         return failures
 
     def step(self, action: tuple[np.ndarray, np.ndarray] | None = None) -> tuple[Failures, Failures]:
@@ -101,21 +110,23 @@ class Shard:
 
         The actions are on the board, unless this shard has every copy and is given them.
         """
-        views, left, size = self.views, self._board["episodes_left"].tolist(), self._type.itemsize
-        playing = [index for index in views if left[index]]
+        views, left, size = self.views, self._left.tolist(), self._type.itemsize
+        playing = list(views) if all(left) else [index for index in views if left[index]]
         choice, parameters = action or (self._board["choice"], self._board["parameters"])
         if len(playing) < len(choice):
             choice, parameters = choice[playing], parameters[playing]
-        bounds = np.array([views[index].bounds for index in playing]) if self._is_bounded else None
-        actions = self._actions.decode_each(decodable(choice), parameters, bounds) if playing else ()
+        bounds = np.array([views[index].bounds for index in playing]) if self._task.bounded else None
+        actions = self._task.actions.decode_each(decodable(choice), parameters, bounds) if playing else ()
         failures, going_on = {}, []
         for index, own in zip(playing, actions, strict=True):
             try:
-                self._following[index], row = self._call(index, views[index].take, own)
+                _, row = self._surroundings[index].call(views[index].take, own)
             except Exception as error:
                 failures[index] = self._reported(index, error)
                 continue
             self._pack(self._memory, index * size, *row)
+            if self._in_worker:
+                self._calls[index] += 1
             if (row[1] or row[2]) and left[index] > 1:
                 going_on.append(index)
         return failures, self.reset(going_on) if going_on else {}
@@ -124,20 +135,7 @@ class Shard:
         """Each is closed even if another raises."""
         with contextlib.ExitStack() as closing:
             for index in self.views.keys() & (self.views if indices is None else indices):
-                closing.callback(self._call, index, self.views.pop(index).close)
-
-    def _call(self, index: int, function: Callable[..., Any], *arguments: Any) -> Any:
-        folder, generators = self._surroundings[index]
-        generators.take_over()
-        try:
-            with folder:
-                return function(*arguments)
-        except SystemExit as stop:
-            refuse(stop)
-        finally:
-            generators.put_aside()
-            if self._in_worker:
-                self._calls[index] += 1
+                closing.callback(self._surroundings[index].call, operator.methodcaller("close"), self.views.pop(index))
 
     def _reported(self, index: int, error: Exception) -> Exception:
         return for_the_journey(error, f"copy {index}") if self._in_worker else error

@@ -5,15 +5,19 @@ import contextlib
 import ctypes
 import os
 import random
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+
+from wrappers.signals import came_from_a_signal
 
 # The state of Python's global generator, in place: `getstate` and `setstate` would take longer than many a step.
 _PYTHON: Any = random.seed.__self__  # type: ignore[attr-defined]
 _BODY = ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)
 _PYTHON_STATE = memoryview(_BODY.from_address(id(_PYTHON) + object.__basicsize__)).cast("B")
+_set_bit_generator = np.random.set_bit_generator
 
 
 class OwnFolder:
@@ -32,40 +36,53 @@ class OwnFolder:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._folder = os.getcwd()  # noqa: PTH109  # on every step, and Path would take five times as long
+            folder = os.getcwd()  # noqa: PTH109  # on every step, and Path would take five times as long
         except FileNotFoundError:  # it has removed the folder that it was in
-            self._folder = ""
-        if self._folder != self._home:
+            folder = ""
+        if folder == self._home:
+            self._folder = self._home
+        else:
+            self._folder = folder
             os.chdir(self._home)
 
 
-class OwnGenerators:
-    """From `take_over` to `put_aside`, Python's and NumPy's global generators are this copy's.
+class Surroundings(OwnFolder):
+    """A copy's own folder, and its own state of Python's and NumPy's global generators.
 
-    What it draws then does not depend on which other copies are in its process.
+    What it draws from those then does not depend on which other copies are in its process.
     """
 
     def __init__(self, seed: int) -> None:
+        super().__init__()
         random.seed(seed)
-        self._numpy: Any = np.random.MT19937(seed)
-        self._python = memoryview(bytearray(_PYTHON_STATE))
+        self._numpy, self._python = np.random.MT19937(seed), memoryview(bytearray(_PYTHON_STATE))
 
-    def take_over(self) -> None:
-        np.random.set_bit_generator(self._numpy)
+    def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        _set_bit_generator(self._numpy)
         _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, None
+        if self._folder is not self._home:
+            self.__enter__()
+        try:
+            return function(argument)
+        except SystemExit as stop:
+            refuse(stop)
+        finally:
+            self._python[:] = _PYTHON_STATE
+            self.__exit__()
 
-    def put_aside(self) -> None:
-        self._python[:] = _PYTHON_STATE
 
-
-class CallersGenerators(OwnGenerators):
+class CallersGenerators:
     """Within it, copies may take over the global generators. Afterwards they are the caller's again."""
 
-    def __init__(self) -> None:
-        self._python = memoryview(bytearray(_PYTHON_STATE))
-
     def __enter__(self) -> None:
-        self._numpy, self._python[:] = np.random.get_bit_generator(), _PYTHON_STATE
+        self._numpy, self._python = np.random.get_bit_generator(), _PYTHON_STATE.tobytes()
 
     def __exit__(self, *_: object) -> None:
-        self.take_over()
+        _set_bit_generator(self._numpy)
+        _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, None
+
+
+def refuse(stop: SystemExit) -> NoReturn:
+    if came_from_a_signal(stop):
+        raise stop
+    raise RuntimeError(f"The environment called exit({stop.code!r}).") from stop  # which could pass for success

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from wrappers.actions.bounds import KEY as BOUNDS_KEY
@@ -15,12 +16,14 @@ from wrappers.envs.recipe import Recipe
 from wrappers.envs.task import Task
 from wrappers.envs.team import TeamEnv
 from wrappers.errors import UsageError
+from wrappers.observations.flattening import Slate
 from wrappers.observations.space_data import space_to_data
 
 OLD_INTERFACE = (
     "Gymnasium needs reset(self, *, seed=None, options=None) to return (observation, info), and step to return "
     "(observation, reward, terminated, truncated, info). Port it, or register it with old Gym and use OldGym-v0."
 )
+_STEPS_CHECKED = 4
 _SCALARS = float, int, np.float32, np.int64, np.bool_
 
 
@@ -37,7 +40,8 @@ class ScriptView:
             self.unwrapped = getattr(self.unwrapped.given, "unwrapped", self.unwrapped.given)
         self._logged, self._keys, self.info_keys = logged, (*INFO_KEYS, *logged), set[Any]()
         self._nothing_said = (1.0, *[math.nan] * len(self._keys))
-        self._task, self._steps = task, 0
+        self._task, self._steps, self._next_look = task, 0, 1
+        self.slate: Slate | None = None  # where a step's observation goes, if not to a new vector
         self._masks = MaskTracker(task.actions, self.env, task.joint_mask, task.masked)
         self.bounds: np.ndarray | None = None
 
@@ -61,8 +65,11 @@ class ScriptView:
     def take(self, action: Any) -> tuple[np.ndarray, tuple[float, ...]]:
         """The next observation, and a row: the reward, terminated, truncated, the duration and the keys' values."""
         self._steps += 1
-        if self._steps.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
+        if self._steps == self._next_look:
+            self._next_look *= 2
             self._compare_spaces()
+            if self._steps == _STEPS_CHECKED:
+                _bypass_checks(self.env)
         try:
             observation, reward, terminated, truncated, info = self.env.step(action)
         except ValueError as error:
@@ -70,13 +77,14 @@ class ScriptView:
                 raise UsageError(f"The environment's step returns four values. {OLD_INTERFACE}") from error
             raise
         self._masks.step(observation, info, terminated, truncated)
-        self._follow_bounds(info, ended=terminated or truncated)
-        vector = self._task.flatten(observation, self._masks.mask, self.bounds)
+        if self.bounds is not None or (info and BOUNDS_KEY in info):
+            self._follow_bounds(info, ended=terminated or truncated)
+        vector = self._task.flatten(observation, self._masks.mask, self.bounds, self.slate)
         said = self._nothing_said
         if info and (self._logged or "steps" in info or "is_success" in info or "life_lost" in info):
             said = self._said(info)
         reward = reward if type(reward) is float else _number("reward", reward)
-        return vector, (reward, bool(terminated), bool(truncated), *said)
+        return vector, (reward, bool(terminated), bool(truncated)) + said  # noqa: RUF005  # which is quicker
 
     def _follow_bounds(self, info: dict[str, Any], ended: bool) -> None:
         if reader := self._task.action_bounds:
@@ -113,6 +121,14 @@ class ScriptView:
                     f"read at the start, {read!s:.200}. Declare one space that covers every case, and {cure}.",
                     stacklevel=1,
                 )
+
+
+def _bypass_checks(env: Any) -> None:
+    """After the first few steps, two wrappers of `gymnasium.make` only pass each step on."""
+    if isinstance(env, gym.Wrapper):
+        _bypass_checks(env.env)
+        if type(env) in (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing):
+            vars(env)["step"] = env.env.step
 
 
 def _number(name: str, value: Any) -> float:

@@ -1,5 +1,6 @@
 """Gymnasium's flat form of an observation. The space is read once, not at every step, and no one-hot wraps round."""
 
+import dataclasses
 import math
 import operator
 from typing import Any
@@ -10,40 +11,55 @@ from gymnasium import spaces
 from wrappers.errors import UsageError
 
 Path = tuple[Any, ...]  # the keys that lead to a part of the observation
+_ARRAY = np.ndarray  # a name in a module is quicker than one in NumPy's
 
 
 class ReadingError(UsageError):
     """An observation has the right form, and a value that the scripts cannot take."""
 
 
+@dataclasses.dataclass(slots=True)
+class Slate:
+    """A vector to write observations to, again and again, and the path, view, dtype and shape of each array in it."""
+
+    vector: np.ndarray
+    arrays: list[tuple[Path, np.ndarray, Any, tuple[int, ...]]]
+
+
 class Flattener:
     """Writes what `spaces.flatten` would give. A wrong form raises a LookupError, a TypeError or a ValueError.
 
-    >>> vector = np.zeros(4)
-    >>> Flattener(spaces.Dict(gear=spaces.Discrete(3), speed=spaces.Box(0, 9))).write({"gear": 1, "speed": 7}, vector)
-    >>> vector
+    >>> flattener = Flattener(spaces.Dict(gear=spaces.Discrete(3), speed=spaces.Box(0, 9)))
+    >>> flattener.write({"gear": 1, "speed": 7}, slate := flattener.slate(np.zeros(4)))
+    >>> slate.vector
     array([0., 1., 0., 7.])
     """
 
     def __init__(self, space: spaces.Space) -> None:
         self.size = 0
         self._tuples: list[tuple[Path, int]] = []
-        self._arrays: list[tuple[Path, slice, Any, tuple[int]]] = []
+        self._arrays: list[tuple[Path, slice, Any, tuple[int, ...]]] = []
         self._one_hots: list[tuple[Path, int, range, spaces.Discrete]] = []
         self._others: list[tuple[Path, slice, spaces.Space]] = []
         self._add(space, ())
 
-    def write(self, observation: Any, vector: np.ndarray) -> None:
-        """Into the start of a vector of zeros. This runs for every step of every copy, so it calls little."""
+    def slate(self, vector: np.ndarray) -> Slate:
+        arrays = [(path, vector[places].reshape(shape), dtype, shape) for path, places, dtype, shape in self._arrays]
+        return Slate(vector, arrays)
+
+    def write(self, observation: Any, slate: Slate) -> None:
+        """Into the start of its vector. This runs for every step of every copy, so it calls little."""
+        vector = slate.vector
         for path, length in self._tuples:
             if len(_part(observation, path)) != length:
                 raise ValueError(f"A tuple must have {length} parts.")
-        for path, places, dtype, shape in self._arrays:
+        for path, view, dtype, shape in slate.arrays:
             part = observation
             for key in path:
                 part = part[key]
-            part = np.asarray(part, dtype)
-            vector[places] = part if part.shape == shape else part.reshape(shape)  # one number must not broadcast
+            if type(part) is not _ARRAY or part.dtype is not dtype:
+                part = np.asarray(part, dtype)
+            view[...] = part if part.shape == shape else part.reshape(shape)  # one number must not broadcast
         for path, offset, values, space in self._one_hots:
             part = observation
             for key in path:
@@ -51,6 +67,7 @@ class Flattener:
             value = part if type(part) is int else operator.index(np.asarray(part).item())
             if value not in values:
                 raise _outside(space, value)
+            vector[offset + values.start : offset + values.stop] = 0
             vector[offset + value] = 1
         for path, places, other in self._others:
             vector[places] = flatten(other, _part(observation, path)).reshape(places.stop - places.start)
@@ -65,7 +82,7 @@ class Flattener:
         first, size = self.size, int(spaces.flatdim(space))
         self.size += size
         if isinstance(space, spaces.Box | spaces.MultiBinary):
-            self._arrays.append((path, slice(first, self.size), space.dtype, (size,)))
+            self._arrays.append((path, slice(first, self.size), np.dtype(space.dtype.type), space.shape))
         elif isinstance(space, spaces.Discrete):
             start = int(space.start)
             self._one_hots.append((path, first - start, range(start, start + size), space))

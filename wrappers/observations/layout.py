@@ -16,7 +16,7 @@ from wrappers.actions.bounds import ActionBounds
 from wrappers.actions.mask_bits import MaskBits
 from wrappers.actions.mask_tracking import checked_mask, find_mask
 from wrappers.errors import UsageError
-from wrappers.observations.flattening import Flattener, ReadingError, flat_rows
+from wrappers.observations.flattening import Flattener, ReadingError, Slate, flat_rows
 from wrappers.observations.nesting import map_spaces, parts, row_of
 from wrappers.observations.offsets import Offsets, map_readings, widened
 from wrappers.observations.sequences import has_sequence, padded, padded_space, unflattened
@@ -148,9 +148,18 @@ class ObservationLayout:
         if pixels and (np.diff(order := np.concatenate([*pixels, *others, *self.bound_places])) != 1).any():
             self.reading_order = order
 
-    def flatten(self, observation: Any, mask: np.ndarray | None = None, bounds: np.ndarray | None = None) -> np.ndarray:
-        """One observation of the user's, and the checked mask and bounds that came with it, as a vector."""
-        vector = np.zeros(self.observation_size, self.observation_dtype)
+    def slate(self, vector: np.ndarray | None = None) -> Slate:
+        vector = np.zeros(self.observation_size, self.observation_dtype) if vector is None else vector
+        return self._flattener.slate(vector)
+
+    def flatten(
+        self, observation: Any, mask: Any = None, bounds: np.ndarray | None = None, slate: Slate | None = None
+    ) -> np.ndarray:
+        """One observation of the user's, and the checked mask and bounds that came with it, as a vector.
+
+        That is a new one, or the `slate`'s, which is quicker.
+        """
+        vector = (slate := self.slate() if slate is None else slate).vector
         if self.image_shape:
             _require_whole_pixels(observation)
         if self.num_readings:
@@ -159,7 +168,7 @@ class ObservationLayout:
                     map_readings(self._less_offset, self.declared_space, observation) if self.offsets else observation
                 )
                 fixed = padded(self._as_given, fixed, self.sequence_length) if self.sequence_length else fixed
-                self._flattener.write(fixed, vector)
+                self._flattener.write(fixed, slate)
             except ReadingError:
                 raise
             except (LookupError, TypeError, ValueError) as error:

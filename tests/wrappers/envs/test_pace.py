@@ -14,7 +14,7 @@ from tests.wrappers.training.toy import Args, train
 from wrappers.envs import pace, supervisor
 from wrappers.envs.environments import Environments
 from wrappers.envs.reading import read_task
-from wrappers.envs.surroundings import CallersGenerators, OwnGenerators
+from wrappers.envs.surroundings import CallersGenerators, Surroundings
 from wrappers.training import read_episodes
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only there do copies move")
@@ -128,11 +128,9 @@ def test_copies_that_share_a_worker_have_their_own_numbers():
 def test_each_copy_has_its_own_global_generators_and_the_caller_keeps_its():
     before, drawn = (random.getstate(), np.random.get_bit_generator()), {1: [], 2: []}
     with CallersGenerators():
-        own = {seed: OwnGenerators(seed) for seed in drawn}
+        own = {seed: Surroundings(seed) for seed in drawn}
         for seed in [1, 2, 2, 1] * 400:  # past the 624 words of a state
-            own[seed].take_over()
-            drawn[seed].append((random.random(), np.random.rand()))
-            own[seed].put_aside()
+            own[seed].call(lambda each: each.append((random.random(), np.random.rand())), drawn[seed])
     assert (random.getstate(), np.random.get_bit_generator()) == before
     python, numpy = random.Random(2), np.random.RandomState(np.random.MT19937(2))
     assert drawn[2] == [(python.random(), numpy.rand()) for _ in range(800)]
