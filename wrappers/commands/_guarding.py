@@ -16,7 +16,11 @@ from wrappers.observations.guard import Guard
 def within_ranges(readings: Tensor, guard: Guard) -> Tensor:
     """A NaN is within none."""
     low, high, smallest = map(torch.tensor, (guard.low, guard.high, guard.smallest))
-    return (readings >= low) & (readings <= high) & ((readings == 0) | (readings.abs() >= smallest))
+    flags = [(readings >= low) & (readings <= high) & ((readings == 0) | (readings.abs() >= smallest))]
+    for places, size in guard.faint:
+        sizes = readings.index_select(1, torch.tensor(places)).abs()
+        flags.append((sizes == 0).all(dim=1, keepdim=True) | ~(sizes < size).all(dim=1, keepdim=True))
+    return torch.cat(flags, dim=1)
 
 
 def fits_space(space: Any, inputs: Iterator[Tensor], length: int, inner: bool = False) -> list[Tensor]:

@@ -21,7 +21,7 @@ class Guard:
 
     def __init__(self, task: ObservationLayout, ranges: Ranges) -> None:
         self._task, self.ranges = task, ranges
-        self.low, self.high, self.smallest = ranges.trusted()
+        (self.low, self.high, self.smallest), self.faint = ranges.trusted(), ranges.faint()
         outer = dict(parts(task.declared_space))
         self._inner = {name: box for name, box in boxes(task.declared_space) if name not in outer}
 
@@ -35,7 +35,13 @@ class Guard:
         readings = vector[: len(self.low)]
         is_tiny = (readings != 0) & (np.abs(readings) < self.smallest)
         outside = np.flatnonzero((readings < self.low) | (readings > self.high) | is_tiny)
-        return self._reason(outside[0], readings[outside[0]]) if len(outside) else None
+        if len(outside):
+            return self._reason(outside[0], readings[outside[0]])
+        for places, size in self.faint:
+            if 0 < np.abs(readings[places]).max() < size:
+                name = next(name for name, each in self.ranges.places.items() if places[0] in each)
+                return f"Every reading of {name} is under {size:.3g} in size. In training, one was always far larger."
+        return None
 
     def _require_inside(self, name: str, reading: Any) -> None:
         if (box := self._inner.get(name)) is not None:

@@ -94,6 +94,14 @@ def test_a_reading_that_came_near_zero_in_training_may_come_nearer():
     assert [policy.trusted([x], INFO) for x in (1e-9, -20, -21)] == [True, True, False]
 
 
+@pytest.mark.parametrize(("quietest", "trusted"), [(0.5, [True, True, False]), (0.3, [True] * 3)])
+def test_readings_that_each_came_near_zero_may_not_all_do_so_at_once(quietest, trusted):
+    policy = trained([-10, 0.001], [0.001, 10], [0, 0], [0.001, -quietest], space=Box(-99, 99, (2,)))
+    cases = [0, 0], [1e-9, -0.021], [0.019, -0.019]
+    assert [policy.trusted(x, INFO) for x in cases] == [exported(policy, x, INFO) for x in cases] == trusted
+    assert trusted[2] or "Every reading of observation is under 0.02" in policy.doubt(cases[2], INFO)
+
+
 def test_without_ranges_only_the_space_counts():
     policy = trained()
     assert [policy.trusted(LOW | {"kw": [kw, 0]}, INFO) for kw in (250, 251, np.nan)] == [True, False, False]
@@ -128,8 +136,8 @@ def test_ranges_pass_to_other_numbers_of_things_and_of_named_units():
     old.ranges.add(np.float32([[1, 20, 3, 40, 5, 6]]))
     new.read_as(old.to_data())
     assert new.ranges.to_data() == {
-        "things": [[[1, 20]] * 3, [[3, 40]] * 3, [[1, 20]] * 3],
-        "van_0": [[5], [5], [5]],
-        "van_1": [[6], [6], [6]],
-        "van_2": [[5], [6], [5]],
+        "things": [[[1, 20]] * 3, [[3, 40]] * 3, [[1, 20]] * 3, [[40, 40]] * 3],
+        "van_0": [[5], [5], [5], [np.inf]],
+        "van_1": [[6], [6], [6], [np.inf]],
+        "van_2": [[5], [6], [5], [np.inf]],
     }
