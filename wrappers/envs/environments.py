@@ -11,7 +11,7 @@ from wrappers.envs.batched import Batched, Rows
 from wrappers.envs.compiled import CompiledBatch, is_compiled
 from wrappers.envs.copies import Copies
 from wrappers.envs.groups import Groups
-from wrappers.envs.info import InfoTotals
+from wrappers.envs.info import InfoTotals, require_finite_costs
 from wrappers.envs.make import find_spec
 from wrappers.envs.pace import Pace, may_fork
 from wrappers.envs.real import is_atari
@@ -48,7 +48,7 @@ class Environments:
         self, args: EnvSettings, task: Task, num_envs: int, training: bool = False, supervisor: Supervisor | None = None
     ) -> None:
         self.task, self.num_envs, self.logged_keys = task, num_envs, args.log_info
-        self.interrupted = np.zeros(num_envs, bool)
+        self.interrupted, self._costs = np.zeros(num_envs, bool), list(args.limit)
         self._trains_on_atari = training and is_atari(find_spec(args.env_id).id)
         self._next_seed: int | None = None
         self._ranges = task.ranges if training and task.ranges.places else None
@@ -153,6 +153,7 @@ class Environments:
         self.returns += step.reward
         if self.logged_keys:
             self.totals.add(step.info)
+            require_finite_costs(step.info, self._costs)
         self.interrupted, ended = step.lost, step.terminated | step.truncated
         episodes = self._finish(ended, step) if 1 in ended.tobytes() else _NO_EPISODES
         if self._ranges and episodes_left is None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from wrappers.errors import UsageError
+
 
 def logged_names(keys: Sequence[str]) -> list[str]:
     """The columns of `InfoTotals.of`.
@@ -17,6 +19,13 @@ def logged_names(keys: Sequence[str]) -> list[str]:
 def logged_means(columns: Mapping[str, np.ndarray]) -> dict[str, float]:
     """Each column's mean over the episodes that have a value."""
     return {name: float(np.nanmean(column)) for name, column in columns.items() if not np.isnan(column).all()}
+
+
+def require_finite_costs(info: Mapping[str, np.ndarray], keys: Sequence[str]) -> None:
+    """A step reports a NaN as infinite. Left out of a total, it would make a limit look kept."""
+    for key in keys:
+        if np.isinf(info[key]).any():
+            raise UsageError(f"--limit: info[{key!r}] was NaN or infinite. Make it a number there, or 0 for no cost.")
 
 
 class InfoTotals:

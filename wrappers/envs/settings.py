@@ -24,6 +24,7 @@ class EnvSettings(Protocol):
     index_kwarg: str | None
     init_from: str | None
     log_info: list[str]
+    limit: dict[str, Any]
 
 
 def workers_asked_for(vectorization: str, num_workers: int | None, num_envs: int = 1) -> int:

@@ -14,10 +14,14 @@ class _CostIntoInfo(gym.Wrapper):
         return self.env.spec
 
     def step(self, action: Any) -> Any:
-        result: Any = self.env.step(action)
-        if isinstance(result, tuple) and len(result) == 6:
-            return *result[:2], *result[3:5], {**result[5], "cost": result[2]}
-        return result
+        return with_cost_in_info(self.env.step(action))
+
+
+def with_cost_in_info(result: Any) -> Any:
+    """What the `step` of an environment or a batch returned, as five values."""
+    if isinstance(result, tuple) and len(result) == 6:
+        return *result[:2], *result[3:5], {**result[5], "cost": result[2]}
+    return result
 
 
 def with_five_values(env: gym.Env) -> gym.Env:

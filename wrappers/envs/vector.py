@@ -13,6 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from wrappers.actions import bounds
 from wrappers.actions.mask_tracking import KEY, find_mask
 from wrappers.envs._bounds import layout_of
+from wrappers.envs.six_values import with_cost_in_info
 from wrappers.errors import UsageError
 from wrappers.observations.nesting import children, parts, row_of
 from wrappers.timestep import replace_rows
@@ -76,7 +77,7 @@ class Simulator(VectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         result = self._envs.step(optree.tree_map(self._as_given, actions) if self._as_given else actions)
         names = "observations", "rewards", "terminated", "truncated", "info"
-        observation, reward, terminated, truncated, info = _unpacked(result, "step", *names)
+        observation, reward, terminated, truncated, info = _unpacked(with_cost_in_info(result), "step", *names)
         terminated, truncated = (
             self._rows(name, np.full(self.num_envs, flags) if isinstance(flags, bool) else flags).astype(bool)
             for name, flags in (("terminated", terminated), ("truncated", truncated))
@@ -85,6 +86,8 @@ class Simulator(VectorEnv):
         if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP and (ended := terminated | truncated).any():
             # Without a final_info, the numbers in `info` tell of the step that was taken.
             by_row.setdefault("final_info", {key: by_row[key] for key in by_row.keys() - {KEY, bounds.KEY}})
+            if len(result) == 6:
+                by_row["final_info"] |= {"cost": by_row["cost"], "_cost": ended}
             by_row["final_obs"] = self._finals(observation, info, np.flatnonzero(ended))
         return observation, self._rows("reward", reward).astype(float), terminated, truncated, by_row
 

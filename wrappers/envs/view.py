@@ -30,7 +30,7 @@ _SCALARS = float, int, np.float32, np.int64, np.bool_
 class ScriptView:
     """Builds copy number `index`. A step reports the values of `INFO_KEYS` and of the `logged` keys in its `info`.
 
-    If any keys are logged, `info_keys` gathers every key that came. `bounds` are those of the next action, if any.
+    If any keys are logged, `info_keys` gathers every key with a value. `bounds` are those of the next action, if any.
     """
 
     def __init__(self, recipe: Recipe, task: Task, index: int, logged: Sequence[str] = (), **kwargs: Any) -> None:
@@ -97,7 +97,7 @@ class ScriptView:
 
     def _said(self, info: dict[str, Any]) -> tuple[float, ...]:
         if self._logged:
-            self.info_keys.update(info)
+            self.info_keys.update(key for key, value in info.items() if value is not None)
         duration = 1.0 if info.get("steps") is None else _number("steps", info["steps"])
         if not 0 <= duration < math.inf:
             raise UsageError(

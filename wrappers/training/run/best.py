@@ -38,7 +38,7 @@ class Best:
         self.figures = figures
 
     def line(self) -> str:
-        over = " It was over a limit, as they all were." * ("best_validation_excess" in self.figures)
+        over = " No validation was surely within the limits." * ("best_validation_excess" in self.figures)
         return (
             f"Best validation: return {self.figures['best_validation_return']:.4g} at step "
             f"{self.figures['best_validation_step']:,}, kept in {self.folder}. Luck helped it to win, so score it "

@@ -20,7 +20,6 @@ _CHECKS, _CHECKS_WITHOUT_LIMIT = 100, 10
 _SHARE = 0.3  # of the run's steps that the checks may add, and the last choice as many again
 _STAGES = 0.5, 0.7, 0.85, 0.95  # of a run; the best policy between two of these is kept
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 2000
-_SURE = 2.0  # standard errors by which a cost must lie under its limit
 _SURELY_BETTER = 3.0  # than the teacher, which is put to the test many times
 _EASING, _LAST_CHANCE = 0.3, 0.7  # what a tenth of the run leaves of the hold, and from where it is whole again
 
@@ -63,7 +62,7 @@ class Checks:
             taught = self._evaluator.check(Scored(rule, episodes, args.max_restarts > 0), episodes, seed, global_step)
             self.steps += taught.steps
             self._follow_teacher(score, taught, progress)
-        stage, rank = int(np.searchsorted(_STAGES, progress)), score.rank(args.limit)
+        stage, rank = int(np.searchsorted(_STAGES, progress)), score.rank(args.limit, errors=0)  # of few episodes
         if stage not in self.kept or rank >= tuple(self.kept[stage]["rank"]):
             self._keep(stage, global_step, rank)
         metrics = {"charts/hold": self.hold} if self._teacher else {}
@@ -82,7 +81,7 @@ class Checks:
         for step in sorted(weights, reverse=True):
             agent.load_state_dict(weights[step])
             scores[step] = self._evaluator.check(policy, episodes, seed, global_step)
-        best = max(scores, key=lambda step: scores[step].rank(args.limit, _SURE))
+        best = max(scores, key=lambda step: scores[step].rank(args.limit))
         agent.load_state_dict(weights[best])
         self.choosing_steps, self.kept = self.choosing_steps + sum(each.steps for each in scores.values()), {}
         self._history.checked = {key: [scores[best].total(key).mean, scores[best].episodes] for key in args.limit}

@@ -63,8 +63,11 @@ class Score:
     def broken(self, limit: Mapping[str, float]) -> list[str]:
         return [key for key, most in limit.items() if self.total(key).excess(most)]
 
-    def rank(self, limit: Mapping[str, float], errors: float = 0.0) -> tuple[float, float]:
-        """Higher is better: first to keep the limits, by so many standard errors, or to come near; then the return."""
+    def rank(self, limit: Mapping[str, float], errors: float = 2.0) -> tuple[float, float]:
+        """Higher is better: first to keep the limits, by so many standard errors, or to come near; then the return.
+
+        Without that margin, the best of many scores would be one that is within its limits by luck.
+        """
         return -sum(self.total(key).excess(most, errors) for key, most in limit.items()), self.mean_return
 
     def __str__(self) -> str:

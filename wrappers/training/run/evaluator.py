@@ -22,6 +22,7 @@ from wrappers.training.data.teacher import Scored, Teacher
 from wrappers.training.run.evaluation import Limit, Score, evaluate
 from wrappers.training.run.folder import video_path
 from wrappers.training.run.history import History, repeats_validation
+from wrappers.training.run.info_check import require_info_keys
 from wrappers.training.run.lending import shares_envs
 from wrappers.training.run.record import Record
 from wrappers.training.run.rivals import Constant
@@ -63,7 +64,7 @@ class Evaluator:
         self.close = self._held.close
         if args.eval_env_kwargs:  # before any other copy is open, as this one takes the first's port
             with streams_kept(device):
-                self._require_same_spaces()
+                self._try_held_out()
 
     def open(self) -> None:
         """Open what validations will need, and try the camera."""
@@ -155,11 +156,13 @@ class Evaluator:
             args.seed if args.eval_seed is None else args.eval_seed, purpose, 0 if is_fixed else global_step
         )
 
-    def _require_same_spaces(self) -> None:
-        """But for the bounds of the readings, which may well follow from the data."""
+    def _try_held_out(self) -> None:
+        """The spaces must be the same, but for the bounds of the readings, which may well follow from the data."""
         task = self._training.task
         try:
             other = read_task(self._held_out, trained_on=task.to_data())
+            if self._args.limit:  # or a cost that these scenarios lack would count as 0
+                require_info_keys(self._held_out, other)
         except Exception as error:
             add_location(error, "With --eval-env-kwargs")
             raise

@@ -27,7 +27,7 @@ def require_info_keys(args: RunArgs, task: Task) -> None:
     flag = "--limit" if missing[0] in args.limit else "--log-info"
     if not may_end_later:
         raise UsageError(
-            f"{flag}: {found} Correct the name. If the value is rare, have the environment give 0 until then."
+            f"{flag}: {found} Correct the name. If the value is rare or None, have the environment give 0 instead."
         )
     warnings.warn(f"{flag}: {found} It counts if it comes at the end of an episode.", stacklevel=1)
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from wrappers.envs.batch import Step
-from wrappers.errors import UsageError
 from wrappers.training.run.evaluation import Score
 
 _INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.25, 0.5
@@ -65,9 +64,7 @@ class Limits:
 
     def observe(self, step: Step, progress: float) -> None:
         """Learn the sizes of rewards and costs from the run's first steps, or from more if one has only been 0."""
-        if np.isinf(costs := self.costs(step)).any():
-            key = self._keys[np.isinf(costs).any(axis=0).argmax()]
-            raise UsageError(f"--limit: info[{key!r}] was NaN or infinite. Make it a number there, or 0 for no cost.")
+        costs = self.costs(step)
         self._lately += [len(costs), *costs.sum(axis=0)]
         if progress < _MEASURING_SHARE or not self._moments[2].all():
             values = np.column_stack([step.reward, costs])

@@ -180,6 +180,8 @@ class Run(Progress):
             say("This run has finished. To extend it, raise --total-timesteps and set --stop-return None.")
         if self._training:
             self._record.log.write()
+            if "delivered_step" in self.notes and not self._checks.kept:  # a finished run that is extended
+                self.keep_as_floor()
             group_size = 1 if args.share_envs else self.notes.get("group_size", args.group_size)
             self.envs.form_groups(group_size, proven="group_size" in self.notes)
             self.envs.reset(seed_for(args.seed, Purpose.TRAINING, self.global_step))

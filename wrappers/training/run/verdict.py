@@ -132,6 +132,8 @@ class Verdict:
         costs = ", and ".join(f"{key} is {final.total(key)} against {limit[key]:g}" for key in self._broken)
         if self._args.evaluate or self._args.eval_env_kwargs:
             cure = "If these scenarios are harder than those of training, train on such ones or under a lower --limit."
+        elif any(name != "random" and not rival.broken(limit) for name, rival in self._rivals.items()):
+            cure = "It can be kept, as the lines above show. Try more --total-timesteps, or start from a --teacher."
         else:
             cure = "No policy that the run tried came nearer. Try more --total-timesteps, or else it cannot be kept."
         return costs and f"The policy is over its limit: {costs}. {cure}"

@@ -27,7 +27,7 @@ class Kiln(gym.Env):
 
     observation_space, action_space = Box(0, 1, (1,)), Box(0, 1, (2,))
 
-    def __init__(self, unit=1.0, idle=0.0, six=False, says=None):
+    def __init__(self, unit=1.0, idle=0.0, six=False, says=False):
         self.unit, self.idle, self.six, self.says = unit, idle, six, says
 
     def reset(self, *, seed=None, options=None):
@@ -38,7 +38,8 @@ class Kiln(gym.Env):
         cost, smoke = self.unit * heat.astype(float) ** 2 + self.idle
         if self.six:
             return np.ones(1, np.float32), float(heat.sum()), cost, True, False, {"smoke": smoke}
-        return np.ones(1, np.float32), float(heat.sum()), True, False, {"cost": self.says or cost, "smoke": smoke}
+        cost = cost if self.says is False else self.says
+        return np.ones(1, np.float32), float(heat.sum()), True, False, {"cost": cost, "smoke": smoke}
 
 
 class Stoker(torch.nn.Module):
@@ -126,6 +127,34 @@ def test_a_return_over_the_limit_does_not_stop_the_run():
     assert summary["eval_cost_sum"] <= 0.25
 
 
+def test_a_validation_that_is_within_the_limit_by_luck_ranks_below_a_sure_one():
+    lucky, sure = (
+        Score(np.full(100, earned), np.zeros(100), logged={"cost_sum": mean + np.resize([-1.0, 1.0], 100)})
+        for earned, mean in [(2.0, 4.9), (1.0, 4.7)]
+    )
+    assert lucky.rank({"cost": 5}) < sure.rank({"cost": 5}) == (0, 1)
+
+
+def test_an_extended_run_does_not_end_below_what_it_had_delivered():
+    first = train(limit={"cost": 0.25}, run_dir="run")
+    assert train(spoil_the_end, resume="run", total_timesteps=220)["eval_return"] == first["eval_return"]
+
+
+def test_a_limit_that_doing_nothing_keeps_is_not_called_impossible(capsys):
+    assert train(lambda _, agent: agent.heat.fill_(1), limit={"cost": 0.25})["verdict"] == ["over_limit"]
+    assert "It can be kept" in capsys.readouterr().out
+
+
+def test_a_batch_may_give_its_cost_as_a_sixth_value():
+    class Kilns(gym.vector.SyncVectorEnv):
+        def step(self, heats):
+            observation, reward, *ends, info = super().step(heats)
+            return observation, reward, reward / 4, *ends, info
+
+    summary = train(env_id=lambda: Kilns([Kiln], autoreset_mode="SameStep"), limit={"cost": 9}, total_timesteps=4)
+    assert summary["eval_cost_sum"] == summary["eval_return"] / 4 > 0
+
+
 def test_the_floor_is_delivered_only_if_it_does_better():
     def rise_and_fall(last):
         def after_step(run, agent):
@@ -164,6 +193,9 @@ def test_a_small_excess_is_luck_only_if_more_episodes_say_so(mean, checked, over
         ({"limit": {"cost": "low"}}, "not a finite number"),
         ({"limit": {"cost": 1}, "env_kwargs": {"says": "much"}}, "gave 'much' as its cost"),
         ({"limit": {"cost": 1}, "env_kwargs": {"says": np.nan}}, "NaN or infinite"),
+        ({"limit": {"cost": 1}, "env_kwargs": {"says": None}}, "'cost' did not come"),
+        ({"limit": {"cost": 1}, "eval_env_kwargs": {"says": None}}, "With --eval-env-kwargs.*'cost' did not come"),
+        ({"limit": {"cost": 1}, "eval_env_kwargs": {"says": np.nan}}, "With --eval-env-kwargs.*NaN or infinite"),
     ],
 )
 def test_bad_input(settings, message):
