@@ -99,7 +99,7 @@ def test_ranges_survive_a_resume_and_a_start_from_the_run():
     torch.save(checkpoint, "run/checkpoint.pt")
     script("ppo").train(script("ppo").Args(resume="run", total_timesteps=320))
     train("ppo", "next", init_from="run")
-    (least, _), (most, other), _ = np.squeeze(torch.load("next/checkpoint.pt")["task"]["ranges"]["observation"])
+    (least, _), (most, other), *_ = np.squeeze(torch.load("next/checkpoint.pt")["task"]["ranges"]["observation"])
     assert (40 <= least < 41, most, 59 < other <= 60) == (True, 900, True)
 
 
