@@ -122,7 +122,7 @@ class Args(RunArgs):
     discount_by_duration: bool = False
     """discount a step by gamma ** info["steps"] instead"""
     gae_lambda: Share | None = None
-    """0 takes advantages from the critic, and 1 from the rewards; None for 0.8, or more where those come late"""
+    """0 takes advantages from the critic, and 1 from the rewards; None for 0.8, more if late or with --limit"""
     clip_coef: Positive = 0.2
     """how far a unit's probability ratio can move from 1 and still gain"""
     ent_coef: NonNegative = 0.01
@@ -532,7 +532,7 @@ class Learner:
 
     @property
     def gae_lambda(self) -> float:
-        usual = max(1 - 0.25 / self.agent.task.reward_delay, 0.8)
+        usual = max(1 - 0.25 / self.agent.task.reward_delay, 0.95 if self.args.limit else 0.8)
         return usual if self.args.gae_lambda is None else self.args.gae_lambda
 
     def score(self, *columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,17 @@ def check_frequency(args: RunArgs) -> int:
 
 def _checks(args: RunArgs) -> int:
     return _CHECKS if args.limit else _CHECKS_WITHOUT_LIMIT
+
+
+def best_of(scores: Mapping[int, Score], limit: Mapping[str, float]) -> int:
+    """The highest return that surely keeps the limits. If none does, costs within luck of the nearest count alike."""
+    nearest = max(scores, key=lambda step: scores[step].rank(limit))
+    if not (reached := scores[nearest].rank(limit)[0]):
+        return nearest
+    alike = [
+        step for step, each in scores.items() if each.rank(limit, errors=1)[0] >= reached and not each.broken(limit)
+    ]
+    return max(alike, key=lambda step: scores[step].mean_return, default=nearest)
 
 
 class Checks:
@@ -81,7 +93,7 @@ class Checks:
         for step in sorted(weights, reverse=True):
             agent.load_state_dict(weights[step])
             scores[step] = self._evaluator.check(policy, episodes, seed, global_step)
-        best = max(scores, key=lambda step: scores[step].rank(args.limit))
+        best = best_of(scores, args.limit)
         agent.load_state_dict(weights[best])
         self.choosing_steps, self.kept = self.choosing_steps + sum(each.steps for each in scores.values()), {}
         self._history.checked = {key: [scores[best].total(key).mean, scores[best].episodes] for key in args.limit}

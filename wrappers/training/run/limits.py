@@ -20,6 +20,7 @@ _START, _FIRST_REACH, _LAST_REACH = -1.0, 2.0, 9.0  # of the logarithm; an untra
 _MARGIN, _MARGIN_IN_ERRORS = 0.01, 3.0  # the aim lies under the limit by this share, and by so many standard errors
 _CHECKS_KEPT, _NOISE = 8, 0.2  # they are pooled until the mean cost's relative error is this small
 _AT_ZERO = -0.25  # the error where a limit of 0 is kept, which does not show by how much
+_LOUD = 2.0  # times the rewards' spread; a priced cost that varies more than this drowns them
 _MEASURING_SHARE, _EXPLORING_SHARE = 0.2, 0.5  # of a run
 
 
@@ -36,7 +37,7 @@ class Limits:
         self._pace, self._sides = np.ones(len(limit)), np.zeros(len(limit))  # of the aim, as last surely seen
         self._extremes = np.array([self._limits, self._limits])  # of the limit and the checks' mean costs
         self._moments = np.zeros((4, 1 + len(limit)))  # of the reward and each cost: count, sum, squares, non-zeros
-        self._lately = np.zeros(1 + len(limit))  # the steps of training since the last check, and their costs
+        self._lately = np.zeros_like(self._moments)  # the same, of the steps since the last check
         self._checks: list[np.ndarray] = []  # each [episodes, costs]
         self._weights = np.array([1.0, *np.zeros(len(limit))])
         self._device_weights = torch.tensor(self._weights, dtype=torch.float32, device=device)
@@ -64,11 +65,10 @@ class Limits:
 
     def observe(self, step: Step, progress: float) -> None:
         """Learn the sizes of rewards and costs from the run's first steps, or from more if one has only been 0."""
-        costs = self.costs(step)
-        self._lately += [len(costs), *costs.sum(axis=0)]
+        values = np.column_stack([step.reward, self.costs(step)])
+        self._lately += (moments := np.sum([values**0, values, values**2, values != 0], axis=1))
         if progress < _MEASURING_SHARE or not self._moments[2].all():
-            values = np.column_stack([step.reward, costs])
-            self._moments += np.sum([values**0, values, values**2, values != 0], axis=1)
+            self._moments += moments
 
     def steer(self, check: Score, progress: float, last_episodes: int) -> None:
         """Follow a check of the greedy policy. The aim leaves a margin that `last_episodes` episodes can confirm."""
@@ -77,15 +77,19 @@ class Limits:
         self._extremes = np.sort([*self._extremes, totals.mean(axis=0)], axis=0)[[0, -1]]
         errors, noise = np.array([self._error(index, last_episodes) for index in range(len(self))]).T
         sides = np.sign(errors) * (np.abs(errors) >= 2 * noise)
+        mean, square, _ = self._lately[1:] / self._lately[0].clip(min=1)
         if progress < _EXPLORING_SHARE:  # a young greedy policy can be far worse than its draws, which no price mends
-            exploring = self._lately[1:] / max(self._lately[0], 1) * check.steps / check.episodes
+            exploring = mean[1:] * check.steps / check.episodes
             size = (np.abs(exploring) + np.abs(self._limits)) / 2
             over = (exploring - self._limits) / np.where(size, size, 1)
             errors = np.where(over > 0, errors, np.minimum(errors, over.clip(min=-1)))
         self._lately[:] = 0
+        # A price that drowns the rewards buys little and wrecks the return, so a doubtful excess raises it but slowly.
+        spread = np.abs(self._weights) * np.sqrt((square - mean**2).clip(min=0))
+        loudness = np.where((errors > 0) & (sides == 0), spread[1:] / (_LOUD * spread[0] or np.inf), 0).clip(min=1)
         pace = self._pace * np.select([sides * self._sides < 0, sides != 0], [_SHRINK, _GROW], 1)
         self._pace = pace.clip(_LEAST_PACE, 1 / np.maximum(np.abs(errors), np.abs(self._errors)).clip(1 / _MOST_PACE))
-        change = self._pace * (_INTEGRAL_GAIN * errors + _PROPORTIONAL_GAIN * (errors - self._errors))
+        change = self._pace * (_INTEGRAL_GAIN * errors / loudness + _PROPORTIONAL_GAIN * (errors - self._errors))
         reach = _FIRST_REACH + progress * (_LAST_REACH - _FIRST_REACH)
         self._log_multipliers = np.clip(self._log_multipliers + change, _START - reach, _START + reach)
         self._errors, self._sides = errors, np.where(sides, sides, self._sides)

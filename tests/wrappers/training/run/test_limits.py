@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from tests.wrappers.training import toy
 from wrappers import UsageError
 from wrappers.training import Limits, Run, Step, load_run, parse_args, read_metrics
-from wrappers.training.run.checks import Checks
+from wrappers.training.run.checks import Checks, best_of
 from wrappers.training.run.evaluation import Score
 from wrappers.training.run.history import History
 from wrappers.training.run.verdict import Verdict
@@ -127,12 +127,33 @@ def test_a_return_over_the_limit_does_not_stop_the_run():
     assert summary["eval_cost_sum"] <= 0.25
 
 
+def scored(earned, cost):
+    """The cost has a standard error of about 0.1."""
+    return Score(np.full(100, earned), np.zeros(100), logged={"cost_sum": cost + np.resize([-1.0, 1.0], 100)})
+
+
 def test_a_validation_that_is_within_the_limit_by_luck_ranks_below_a_sure_one():
-    lucky, sure = (
-        Score(np.full(100, earned), np.zeros(100), logged={"cost_sum": mean + np.resize([-1.0, 1.0], 100)})
-        for earned, mean in [(2.0, 4.9), (1.0, 4.7)]
-    )
-    assert lucky.rank({"cost": 5}) < sure.rank({"cost": 5}) == (0, 1)
+    assert scored(2.0, 4.9).rank({"cost": 5}) < scored(1.0, 4.7).rank({"cost": 5}) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("costs", "best"), [([4.7, 4.85], 0), ([4.85, 4.9], 1), ([4.85, 4.99], 0), ([4.99, 5.01], 0), ([5.1, 5.11], 0)]
+)
+def test_a_higher_return_is_delivered_if_neither_is_sure_and_their_costs_differ_by_luck(costs, best):
+    assert best_of({earned: scored(earned, cost) for earned, cost in enumerate(costs)}, {"cost": 5}) == best
+
+
+def test_a_doubtful_excess_raises_a_price_slowly_once_it_drowns_the_rewards():
+    def rise(cost_size, totals):
+        limits, nothing = Limits({"cost": 1}, torch.device("cpu")), np.zeros(2)
+        for size in 1, cost_size:
+            before = limits.prices()["cost"]
+            limits.observe(Step(*[nothing] * 3, np.arange(2), *[nothing] * 4, info={"cost": np.array([0, size])}), 0.6)
+            limits.steer(Score(nothing, nothing, logged={"cost_sum": np.array(totals)}), 0.6, 100)
+        return np.log(limits.prices()["cost"] / before)
+
+    assert 0 < rise(1000, [0, 9]) < 0.01 * rise(1, [0, 9])
+    assert rise(1000, [9, 9]) == rise(1, [9, 9]) > 0
 
 
 def test_an_extended_run_does_not_end_below_what_it_had_delivered():
@@ -181,7 +202,7 @@ def test_the_charged_reward_by_hand():
 
 @pytest.mark.parametrize(("mean", "checked", "over"), [(5.1, 4.8, False), (5.1, 5.0, True), (5.4, 4.8, True)])
 def test_a_small_excess_is_luck_only_if_more_episodes_say_so(mean, checked, over):
-    final = Score(np.zeros(100), np.zeros(100), logged={"cost_sum": mean + np.resize([-1.0, 1.0], 100)})
+    final = scored(0.0, mean)
     verdict = Verdict(Args(limit={"cost": 5}), final, {}, History(checked={"cost": [checked, 900]}), 1000, False)
     assert (list(verdict.findings), "within the error" in verdict.lines(0)) == (["over_limit"] * over, not over)
 
@@ -227,8 +248,5 @@ def test_the_hold_eases_returns_after_a_fall_and_ends_with_a_win():
 
 @pytest.mark.parametrize(("cost", "found"), [(5.1, ["worse_than_baseline"]), (5.4, [])])
 def test_a_better_rule_is_passed_over_only_if_it_is_surely_over_the_limit(cost, found):
-    final, rule = (
-        Score(np.full(100, earned), np.zeros(100), logged={"cost_sum": mean + np.resize([-1.0, 1.0], 100)})
-        for earned, mean in [(1.0, 4.0), (2.0, cost)]
-    )
+    final, rule = scored(1.0, 4.0), scored(2.0, cost)
     assert list(Verdict(Args(limit={"cost": 5}), final, {"baseline": rule}, History(), 1000, False).findings) == found
