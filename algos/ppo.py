@@ -651,7 +651,7 @@ def learn(run: Run, learner: Learner, rollout: Rollout, args: Args) -> None:
     """Collect a rollout, learn from it, and throw it away."""
     agent, boost = learner.agent, run.notes.get("entropy_boost", 1.0)
     explore, update = graphed(agent.explore, run.device), graphed(learner.update, run.device)
-    advice = Advice(run, learner.update)
+    act, advice = graphed(partial(agent.act, sample=args.sample_actions), run.device), Advice(run, learner.update)
     # Drawn choices get out of states in which the likeliest ones would circle for ever, and so never learn to avoid
     # them. Greedy environments do meet those states.
     sharpness = torch.ones(args.num_envs, 1, device=run.device)
@@ -678,7 +678,7 @@ def learn(run: Run, learner: Learner, rollout: Rollout, args: Args) -> None:
             sharpness[:num_greedy] = 1e4 if progress >= 0.5 else 1
             rollout.advance()
 
-        run.validate(partial(agent.act, sample=args.sample_actions))
+        run.validate(act)
 
 
 def train(args: Args) -> dict[str, Any]:

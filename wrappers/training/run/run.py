@@ -230,7 +230,7 @@ class Run(Progress):
     @property
     def observation(self) -> torch.Tensor:
         """What to act on next: `envs.observation`, on the run's device."""
-        return torch.as_tensor(self.envs.observation, device=self.device)
+        return torch.from_numpy(self.envs.observation).to(self.device)
 
     def step(self, choice: np.ndarray | torch.Tensor, parameters: np.ndarray | torch.Tensor) -> Step:
         """Step every copy with canonical actions, and count the steps and episodes.
