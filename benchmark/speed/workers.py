@@ -88,7 +88,7 @@ def stepping(step: Callable[[], Any], num_envs: int, seconds: float) -> float:
 
 
 def ours(seconds: float, **settings: Any) -> float:
-    args = ppo.Args(env_id=Slow, env_kwargs={"seconds": STEP_SECONDS}, **settings)
+    args = ppo.Args(env_id=f"{__name__}:Slow", env_kwargs={"seconds": STEP_SECONDS}, **settings)
     with contextlib.closing(Environments(args, read_task(args), WAITING_ENVS)) as envs:
         envs.reset(0)
         return stepping(functools.partial(envs.step, *envs.random_actions()), WAITING_ENVS, seconds)

@@ -152,12 +152,13 @@ class Copies(EnvBatch):
 
     def _step_hosts(self, choice: np.ndarray, parameters: np.ndarray) -> tuple[Failures, Failures]:
         """Where a step failed, and where the reset after one did."""
-        if self._pace and self._pace.processes:
-            self._spread(self._pace.processes)
         count, hosts = len(self._rows), self.hosts
+        pace = self._pace if count == self._size else None
+        if pace and pace.processes:
+            self._spread(pace.processes)
         if self._width == 1 and isinstance(hosts[0], Local):
-            if self._pace and count == self._size:
-                return self._pace.watch(hosts[0].env, (choice, parameters))
+            if pace:
+                return pace.watch(hosts[0].env, (choice, parameters))
             return hosts[0].env.step((choice, parameters))
         self._rows["choice"] = self._layout.checked_choices(decodable(choice), (count,))
         self._rows["parameters"] = checked_numbers(parameters, (count, self._layout.num_parameters))

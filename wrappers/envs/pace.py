@@ -94,7 +94,7 @@ class Pace:
 
     def _watch_closely(self, shard: Shard, action: Any) -> tuple[Failures, Failures]:
         generator, others, began = torch.get_rng_state(), time.process_time() - time.thread_time(), time.perf_counter()
-        _REACHED[threading.get_ident()] = reached = []
+        _REACHED[threading.get_ident()] = reached = list[str]()
         try:
             answer = shard.step(action)
         finally:

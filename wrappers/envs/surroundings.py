@@ -17,7 +17,7 @@ from wrappers.signals import came_from_a_signal
 _PYTHON: Any = random.seed.__self__  # type: ignore[attr-defined]
 _BODY = ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)
 _PYTHON_STATE = memoryview(_BODY.from_address(id(_PYTHON) + object.__basicsize__)).cast("B")
-_set_bit_generator = np.random.set_bit_generator
+_get_bit_generator, _set_bit_generator = np.random.mtrand.get_bit_generator, np.random.mtrand.set_bit_generator
 
 
 class OwnFolder:
@@ -75,7 +75,7 @@ class CallersGenerators:
     """Within it, copies may take over the global generators. Afterwards they are the caller's again."""
 
     def __enter__(self) -> None:
-        self._numpy, self._python = np.random.get_bit_generator(), _PYTHON_STATE.tobytes()
+        self._numpy, self._python = _get_bit_generator(), _PYTHON_STATE.tobytes()
 
     def __exit__(self, *_: object) -> None:
         _set_bit_generator(self._numpy)
