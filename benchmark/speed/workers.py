@@ -25,7 +25,7 @@ from wrappers.cores import available_cores
 from wrappers.envs.environments import Environments
 from wrappers.envs.reading import read_task
 
-EPISODE_STEPS, STEP_SECONDS, WAITING_ENVS, WORKERS = 20, 0.001, 64, 16
+EPISODE_STEPS, STEP_SECONDS, WAITING_ENVS, WORKERS, WAITING_STEPS = 20, 0.001, 64, 16, 4096
 Side = Callable[[], float]  # gives its steps a second
 
 
@@ -125,5 +125,5 @@ def main(args: Args) -> None:
     sides |= {f"`SubprocVecEnv` of {n}": functools.partial(theirs, args.seconds, n) for n in (WAITING_ENVS, WORKERS)}
     compare("Waits, stepping", sides, args.turns)
 
-    wait = {"env_kwargs": {"seconds": STEP_SECONDS}, "num_envs": WAITING_ENVS, "total_timesteps": 4096}
+    wait = {"env_kwargs": {"seconds": STEP_SECONDS}, "num_envs": WAITING_ENVS, "total_timesteps": WAITING_STEPS}
     compare("Waits, training", {name: functools.partial(training, **wait, **apart[name]) for name in apart}, args.turns)

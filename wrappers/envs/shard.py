@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import operator
 import struct
 from collections.abc import Callable, Collection, Mapping
@@ -25,11 +26,11 @@ def board_type(task: Task, num_keys: int) -> np.dtype:
     """A board is an array with one such record for each copy. Workers share it, and nothing else passes in a step."""
     observation = task.observation_dtype, (task.observation_size,)
     fields: Any = [
+        ("calls", np.int64),  # of its shard when this copy last returned, by which a worker shows that it is not hung
         ("outcome", float, (4 + num_keys,)),  # as `ScriptView.take` gives it
         ("choice", np.int64, (len(task.actions.choice_sizes),)),
         ("parameters", float, (task.actions.num_parameters,)),
         *((name, np.int64) for name in ("episodes_left", "seed", "luck")),  # the last two are of the next episode
-        ("calls", np.int64),  # that have returned, by which a worker shows that it is not hung
         ("following", *observation),
         ("first", *observation),
     ]
@@ -51,8 +52,8 @@ class Shard:
         bare: dict[int, Any] | None = None,
     ) -> None:
         self._build, self._task = build, task
-        self._type, self._pack = board_type(task, num_keys), struct.Struct(f"{4 + num_keys}d").pack_into
-        self.resets = 0
+        self._type, self._pack = board_type(task, num_keys), struct.Struct(f"q{4 + num_keys}d").pack_into
+        self.resets, self._count = 0, itertools.count(1)
         self.views: dict[int, ScriptView] = {}
         self._surroundings: dict[int, Surroundings] = {}
         self.attach(memory, bare)
@@ -88,7 +89,7 @@ class Shard:
             except Exception as error:
                 return {index: self._reported(index, error)}
             view.slate = self._task.slate(self._following[index])
-            self._calls[index] += 1
+            self._calls[index] = next(self._count)
             require_own(self._bare, number, view.unwrapped)
         return {}
 
@@ -102,7 +103,7 @@ class Shard:
                 record["first"] = self._surroundings[index].call(reset, None if seed == NONE else seed)
             except Exception as error:
                 failures[index] = self._reported(index, error)
-            self._calls[index] += 1
+            self._calls[index] = next(self._count)
         return failures
 
     def step(self, action: tuple[np.ndarray, np.ndarray] | None = None) -> tuple[Failures, Failures]:
@@ -124,9 +125,7 @@ class Shard:
             except Exception as error:
                 failures[index] = self._reported(index, error)
                 continue
-            self._pack(self._memory, index * size, *row)
-            if self._in_worker:
-                self._calls[index] += 1
+            self._pack(self._memory, index * size, next(self._count), *row)
             if (row[1] or row[2]) and left[index] > 1:
                 going_on.append(index)
         return failures, self.reset(going_on) if going_on else {}

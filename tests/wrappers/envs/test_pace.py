@@ -1,9 +1,11 @@
 """Workers that step several copies, and the default that chooses them."""
 
 import contextlib
+import itertools
 import multiprocessing
 import random
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from tests.wrappers.training.simulators import Flaky, Licensed, allow_failures
 from tests.wrappers.training.toy import Args, train
 from wrappers.envs import pace, supervisor
 from wrappers.envs.environments import Environments
+from wrappers.envs.hosts import Worker
 from wrappers.envs.reading import read_task
 from wrappers.envs.surroundings import CallersGenerators, Surroundings
 from wrappers.training import read_episodes
@@ -117,6 +120,27 @@ def test_a_failure_costs_one_copys_episode_and_a_crash_those_of_its_worker(how, 
     assert [step.lost.sum() for step in steps if step.lost.any()] == lost
     for step in steps:
         assert (step.next_observation - step.observation).tolist() == [[0, not each] for each in step.lost]
+
+
+def test_a_worker_is_hung_only_once_none_of_its_copies_returns():
+    worker = Worker(lambda: time, "two copies", progress=itertools.count().__next__)
+    worker.receive()
+    worker.send("sleep", 0.3)
+    worker.receive(0.15)
+    worker.send("sleep", 60)
+    worker._progress = int
+    with pytest.raises(TimeoutError):
+        worker.receive(0.15)
+    worker.close(deadline=0)
+
+
+@pytest.mark.parametrize("workers", [None, 1])
+def test_each_step_and_reset_of_a_copy_shows_progress(workers):
+    args = Args(num_workers=workers)
+    with contextlib.closing(Environments(args, read_task(args), 2)) as envs:
+        envs.reset(0)  # two builds and two resets
+        envs.step(*envs.random_actions())
+        assert envs.copies._board["calls"].tolist() == [5, 6]
 
 
 def test_copies_that_share_a_worker_have_their_own_numbers():
