@@ -58,12 +58,13 @@ class Pace:
     def watch(self, shard: Shard, action: Any) -> tuple[Failures, Failures]:
         """The shard's step."""
         self._steps += 1
+        alone = None
         if self._shared is not None and self._is_due(shard):
             with self._staying_if_tied(shard):
                 self._shared.require_unchanged()
-                self._decide(shard, action)
+                alone = self._rehearse(shard, action)
         if self._shared is not None:
-            return self._watch_closely(shard, action)
+            return self._watch_closely(shard, action, alone)
         began = time.perf_counter()
         answer = shard.step(action)
         self._seconds += (seconds := time.perf_counter() - began)
@@ -92,7 +93,8 @@ class Pace:
             self._next_look, self._resets, self._watched = self._steps + _STEPS_WATCHED, shard.resets, 0.0
             _listen()
 
-    def _watch_closely(self, shard: Shard, action: Any) -> tuple[Failures, Failures]:
+    def _watch_closely(self, shard: Shard, action: Any, alone: bytes | None) -> tuple[Failures, Failures]:
+        """`alone` is what the last copy gave in a rehearsal of this step, if there was one."""
         generator, others, began = torch.get_rng_state(), time.process_time() - time.thread_time(), time.perf_counter()
         _REACHED[threading.get_ident()] = reached = list[str]()
         try:
@@ -106,21 +108,24 @@ class Pace:
                 raise TiedError(f"they reach outside it ({reached[0]})")
             if not torch.equal(generator, torch.get_rng_state()):
                 raise TiedError("they draw from torch's global generator")
+            if alone is not None:
+                if alone != shard.latest(max(shard.views)):  # as through the state of a compiled library
+                    raise TiedError("one's step depends on the others'")
+                self.processes, self._shared, self._next_look = self._wanted, None, 0
+                self._say(shard, f"{self.processes} processes share the environments from here on.")
         return answer
 
     def _is_due(self, shard: Shard) -> bool:
         has_lasted = self._steps > self._next_look and self._seconds + self._watched >= _SECONDS_BEFORE_A_MOVE
-        return has_lasted and shard.resets > self._resets
+        return has_lasted and shard.resets > self._resets and shard.all_play
 
-    def _decide(self, shard: Shard, action: Any) -> None:
+    def _rehearse(self, shard: Shard, action: Any) -> bytes:
         if self._on_other_threads > self._watched / 2:
             raise TiedError("they work on threads of their own")
         try:  # a fork has no GPU and no other thread, such as a JVM's
-            call_apart(functools.partial(_rehearse, shard, action), True, "fork", 5 + 20 * self._quickest)
+            return call_apart(functools.partial(_step_last_alone, shard, action), True, "fork", 5 + 20 * self._quickest)
         except Exception as error:
             raise TiedError(f"they fail in a fork ({error!r:.100})") from None
-        self.processes, self._shared, self._next_look = self._wanted, None, 0
-        self._say(shard, f"{self.processes} processes share the environments from here on.")
 
     @contextlib.contextmanager
     def _staying_if_tied(self, shard: Shard) -> Iterator[None]:
@@ -136,11 +141,12 @@ class Pace:
             say(f"A step takes {1000 * self._quickest / len(shard.views):.2g} ms. {text}")
 
 
-def _rehearse(shard: Shard, action: Any) -> None:
+def _step_last_alone(shard: Shard, action: Any) -> bytes:
     torch.set_num_threads(1)
-    for failures in shard.step(action):
+    for failures in shard.part([last := max(shard.views)]).step(action):
         for error in failures.values():
             raise error
+    return shard.latest(last)
 
 
 @functools.cache

@@ -76,6 +76,14 @@ class Shard:
         part.views = {index: self.views[index] for index in indices}
         return part
 
+    @property
+    def all_play(self) -> bool:
+        return bool(self._left.all())
+
+    def latest(self, index: int) -> bytes:
+        """What a copy's last step gave."""
+        return self._board["outcome"][index].tobytes() + self._following[index].tobytes()
+
     def open(self, copies: Mapping[int, tuple[int, int]]) -> Failures:
         """Build copies, each from its number and a seed for the global generators. The first failure ends that."""
         for index, (number, seed) in copies.items():

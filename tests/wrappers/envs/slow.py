@@ -46,6 +46,8 @@ class Plant(gym.Env):
         if self.habit == "device" and os.getpid() != self.home:
             raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
         noise = torch.rand(()).item() if self.habit == "torch" else np.random.rand()
+        if self.habit == "library":
+            noise += next(torch.calls)
         observation, info = self.shown()
         return observation, float(action[0] + action[1].sum() + noise), is_over, False, info
 

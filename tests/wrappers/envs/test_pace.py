@@ -86,6 +86,7 @@ def test_a_run_that_moves_its_copies_is_the_run_that_does_not(capsys):
         ("counts", {}, "change something that they share"),
         ("file", {}, "writing a file"),
         ("device", {}, "fail in a fork"),
+        ("library", {}, "depends on the others'"),
         ("torch", {}, "torch's global generator"),
         ("", {"RANDOM": np.random.default_rng(0)}, "share a random generator"),
         ("", {"CRASHES": []}, "may yet fill"),
@@ -94,6 +95,7 @@ def test_a_run_that_moves_its_copies_is_the_run_that_does_not(capsys):
     ],
 )
 def test_copies_that_might_play_otherwise_apart_stay_together(habit, variables, reason, monkeypatch, capsys):
+    monkeypatch.setattr(slow.torch, "calls", itertools.count(), raising=False)
     for name, value in variables.items():
         monkeypatch.setattr(slow, name, value, raising=False)
     assert play(env_kwargs={"habit": habit})[1] == 0
