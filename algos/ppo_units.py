@@ -118,7 +118,7 @@ class Args(RunArgs):
     """limit of the gradient's norm; with one, rare disasters count too little"""
 
     gamma: Share | None = None
-    """discount for each env step; None for 0.99, or more where rewards come late"""
+    """discount for each env step; None for 0.99, more where rewards come late, less for a team's short episodes"""
     discount_by_duration: bool = False
     """discount a step by gamma ** info["steps"] instead"""
     gae_lambda: Share | None = None
@@ -156,6 +156,8 @@ def passes(args: Args, units: Units) -> tuple[int, int]:
 
 
 # Networks. B is the batch, U the number of units, and V the values by which each picks a thing, or else 1.
+
+ROLE_GAIN = 8  # an agent's own weights learn this much faster, so that roles form before the shared ones settle
 
 
 class State(NamedTuple):
@@ -223,6 +225,8 @@ class Table(nn.Module):
     """From a `State` to cells [B, U, V, width].
 
     A learned vector for each value, and for each of a few units, stands for what the readings do not show of it.
+    A team's few agents also weigh their readings each in its own way. With shared weights alone, they would all want
+    the same, and not share out the work.
     """
 
     def __init__(self, units: Units, sizes: list[int], width: int, rounds: int) -> None:
@@ -235,10 +239,13 @@ class Table(nn.Module):
             nn.Parameter(0.3 * torch.randn(count, width)) if count else None
             for count in (units.num_unit_numbers, units.num_value_numbers)
         )
+        self.roles = nn.Parameter(torch.zeros(units.num_roles, own + common, width)) if units.num_roles else None
 
     def forward(self, state: State) -> Tensor:
-        rows = torch.cat([state.own, state.common[:, None].expand(-1, self.units.count, -1)], dim=2)
-        rows = self.input(rows if rows.shape[2] else F.pad(rows, (0, 1)))
+        seen = torch.cat([state.own, state.common[:, None].expand(-1, self.units.count, -1)], dim=2)
+        rows = self.input(seen if seen.shape[2] else F.pad(seen, (0, 1)))
+        if self.roles is not None:
+            rows = rows + (seen.transpose(0, 1) @ (ROLE_GAIN * self.roles[self.units.unit_numbers])).transpose(0, 1)
         if self.of_unit is not None:
             rows = rows + self.of_unit[self.units.unit_numbers]
         cells = rows[:, :, None]
@@ -535,6 +542,11 @@ class Learner:
         usual = max(1 - 0.25 / self.agent.task.reward_delay, 0.95 if self.args.limit else 0.8)
         return usual if self.args.gae_lambda is None else self.args.gae_lambda
 
+    def gamma(self, longest_episode: int) -> float:
+        """Values that reach far beyond any episode are mostly guesses, whose errors drown an agent's small part."""
+        is_short = self.agent.units.plan.roles and 0 < longest_episode < 100
+        return gamma_for(self.agent.task, self.args.gamma, max(1 - 1 / longest_episode, 0.95) if is_short else 0.99)
+
     def score(self, *columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities, entropies and standardised values, for a `State`, an `Action` and what it uses."""
         state, action, used, _ = unpacked(columns)
@@ -558,7 +570,7 @@ class Learner:
 
         value = agent.return_mean + agent.return_std * value.view(len(rollout), -1)
         next_value = rollout.next_values(value, partial(in_chunks, self.value, size=self.minibatch_size))
-        discount = rollout.discount(gamma_for(agent.task, args.gamma), args.discount_by_duration)
+        discount = rollout.discount(self.gamma(rollout.longest_episode), args.discount_by_duration)
         ends = rollout["terminated"], rollout["truncated"]
         advantage = generalised_advantages(rollout["reward"], value, next_value, *ends, discount, self.gae_lambda)
         advantage = without_luck(advantage, rollout.others(advantage))

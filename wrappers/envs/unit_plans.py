@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     trained_units: int
     trained_values: int = 0
     numbered: bool = False  # whether a network may learn what sets a unit apart, beyond its readings
+    roles: bool = False  # whether it may also learn a role for each, as the agents of a team may need
 
     @property
     def extras(self) -> int:
@@ -102,7 +103,7 @@ def plan_with_things(task: Task) -> Plan:
                     yield Plan(count, sizes.index(size), views, count, size, numbered=True)
             yield Plan(count, None, table.views(count, 0), count, numbered=True)
 
-    return _best(task, table, plans())
+    return _best(task, table, plans())._replace(roles=agents > 1)
 
 
 def _best(task: Task, table: Table, plans: Iterator[Plan]) -> Plan:

@@ -37,6 +37,7 @@ class Units(nn.Module):
         own_present, things_present: Whether a unit [U, n] or a value [V, n] has each of its readings.
         pairs_present: The same for pairs [U, V, n].
         unit_numbers, value_numbers: Which of those of training each unit [U] and each value [V] is taken for.
+        num_roles: How many of the units of training may have weights of their own.
     """
 
     def __init__(self, task: Task, plan: Plan | None = None, count: int | None = None) -> None:
@@ -78,6 +79,7 @@ class Units(nn.Module):
 
         numbered = plan.numbered and plan.trained_units > 1 and (plan.trained_units < _FEW_UNITS or not self.own_size)
         self.num_unit_numbers, self.num_value_numbers = plan.trained_units * numbered, plan.trained_values
+        self.num_roles = self.num_unit_numbers * plan.roles
         self.unit_numbers = constant(np.arange(count) % plan.trained_units)
         self.value_numbers = constant(_as_trained(values, plan.trained_values, plan.extras))
 

@@ -19,7 +19,7 @@ from wrappers import UsageError
 from wrappers.commands import check
 from wrappers.commands.export import export
 from wrappers.envs import TeamEnv, make_env
-from wrappers.training import parse_args
+from wrappers.training import gamma_for, load_agent, parse_args
 
 HERE = "tests.wrappers.envs.teams"
 
@@ -118,6 +118,20 @@ def test_like_agents_are_units_whose_number_may_change(capsys):
     load = script("ppo_units").load_policy
     assert play(pickle.loads(pickle.dumps(load("run"))), Shifts()) == pytest.approx(summary["eval_return"])
     assert play(load("run", Shifts(agents="abcde")), Shifts(agents="abcde")) > 0
+
+
+def test_only_a_teams_agents_have_weights_of_their_own_and_a_horizon_as_short_as_its_episodes(monkeypatch):
+    module, gammas = script("ppo_units"), []
+    monkeypatch.setattr(module, "gamma_for", lambda *given: gammas.append(gamma_for(*given)) or gammas[-1])
+    trained("ppo_units", "mpe2:simple_spread_v4", "--max-episode-steps", "25")
+    assert [gammas[0], gammas[-1]] == [0.99, 1 - 1 / 25]  # no episode has ended in the first rollout
+    roles = load_agent("run", module.Args, module.Agent).critic.roles
+    assert roles.shape[0] == 3
+    assert not roles[0].allclose(roles[1])
+
+    module.train(parse_args(module.Args, [*tiny_flags("ppo_units"), "--run-dir", "units"]))
+    assert gammas[-1] == 0.99
+    assert load_agent("units", module.Args, module.Agent).critic.roles is None
 
 
 def test_unlike_agents_go_to_ppo_with_their_own_masks_and_bounds():

@@ -76,6 +76,10 @@ class Rollout:
         """The share of the run that came before the first of these steps."""
         return (self._run.global_step - len(self) * self._run.envs.num_envs) / self._run.args.total_timesteps
 
+    @property
+    def longest_episode(self) -> int:
+        return self._run.longest_episode
+
     def rewards(self) -> Tensor:
         """The rewards [T, N]. With `share_rare_rewards`, most of a rare large one is spread over similar steps."""
         if self._rare_rewards is None:

@@ -304,6 +304,11 @@ class Run(Progress):
         return sum(returns) / len(returns) if returns else np.nan
 
     @property
+    def longest_episode(self) -> int:
+        """The steps of the longest training episode that has ended, or 0."""
+        return self._history.longest
+
+    @property
     def hold(self) -> float:
         """How firmly to hold the policy near its teacher, up to 1. It is 0 once the policy has surely done better."""
         return self._checks.hold
