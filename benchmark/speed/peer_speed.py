@@ -1,4 +1,4 @@
-"""Training steps a second, eager and with --compile, beside Stable-Baselines3 and SBX with the same hyperparameters.
+"""Training steps a second, plain and with --no-compile, beside Stable-Baselines3 and SBX at equal settings.
 
     python -m benchmark.speed peer_speed
 
@@ -125,7 +125,7 @@ def make_peer(args: Any, device: str = "cpu", library: str = "stable_baselines3"
     return peers.TD3(policy_delay=args.policy_frequency, policy_kwargs={"net_arch": layers}, **shared)
 
 
-def our_turns(case: Case, compiled: bool) -> Turn:
+def our_turns(case: Case, **changes: Any) -> Turn:
     """Each is a new run, whose second half is timed."""
 
     def turn() -> tuple[float, int]:
@@ -137,7 +137,7 @@ def our_turns(case: Case, compiled: bool) -> Turn:
             return usual(run)
 
         with mock.patch.object(Run, "running", running):
-            train_quietly(case.module, **case.settings(2 * case.steps) | {"compile": compiled, "cuda": False})
+            train_quietly(case.module, **case.settings(2 * case.steps) | {"cuda": False} | changes)
         return marks[2][0] - marks[1][0], marks[2][1] - marks[1][1]
 
     return turn
@@ -175,7 +175,7 @@ def environment_turns(case: Case) -> Callable[[], float]:
 
 def measure(case: Case, turns: int, libraries: list[str]) -> dict[str, float]:
     """Each side's steps a second, a turn's gradient steps as `updates`, and what each peer's warm-up adds."""
-    sides = {"eager": our_turns(case, False), "compiled": our_turns(case, True)}
+    sides = {"eager": our_turns(case, compile=False), "plain": our_turns(case)}
     sides |= {library: peer_turns(case, library) for library in libraries}
     warm_ups, environment = {library: sides[library]()[0] for library in libraries}, environment_turns(case)
     seconds: dict[str, list[float]] = {name: [] for name in (*sides, "environment")}
@@ -194,10 +194,10 @@ def measure(case: Case, turns: int, libraries: list[str]) -> dict[str, float]:
 
 
 def table_row(case: Case, found: dict[str, float]) -> str:
-    eager, compiled, sb3, sbx = found["eager"], found["compiled"], found["stable_baselines3"], found.get("sbx")
-    cells = [f"{speed:,.0f}" if speed else "" for speed in (eager, compiled, sb3, sbx, found["environment"])]
-    cells += [f"{eager / sb3:.1f}", f"{compiled / sb3:.1f}"]
-    cells += [f"{compiled / sbx:.1f}", f"{found['sbx warm-up']:.1f}"] if sbx else ["", ""]
+    eager, plain, sb3, sbx = found["eager"], found["plain"], found["stable_baselines3"], found.get("sbx")
+    cells = [f"{speed:,.0f}" if speed else "" for speed in (plain, eager, sb3, sbx, found["environment"])]
+    cells += [f"{eager / sb3:.1f}", f"{plain / sb3:.1f}"]
+    cells += [f"{plain / sbx:.1f}", f"{found['sbx warm-up']:.1f}"] if sbx else ["", ""]
     return f"{case.cells} {' | '.join(cells)} |"
 
 
@@ -219,7 +219,7 @@ def main(args: Args) -> None:
     os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false", "NPROC": "1"}
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
     libraries = ["stable_baselines3", *(["sbx"] if importlib.util.find_spec("sbx") else [])]
-    columns = "Eager | Compiled | SB3 | SBX | Environment alone | Eager / SB3 | Compiled / SB3 | Compiled / SBX"
+    columns = "Plain | Eager | SB3 | SBX | Environment alone | Eager / SB3 | Plain / SB3 | Plain / SBX"
     print(f"| Script | Task | Settings | {columns} | SBX compiles, s |\n{'|---' * 3}{'|--:' * 9}|")
     for case in cases:
         print(table_row(case, measure(case, args.turns, libraries)), flush=True)

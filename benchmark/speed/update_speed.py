@@ -25,8 +25,9 @@ from benchmark.speed import peer_speed
 from benchmark.speed.peer_speed import Case
 from benchmark.speed.timing import train_quietly
 from wrappers.training import graphed
+from wrappers.training.accelerate.compiler.compiled import Compiler
+from wrappers.training.accelerate.compiler.program import calls_for
 from wrappers.training.accelerate.graphed import compiling
-from wrappers.training.accelerate.replayed import Replayed
 
 CPU = torch.device("cpu")
 CASES = [
@@ -85,12 +86,12 @@ def train(case: Case, compiled: bool) -> tuple[Callable[[], Any], float]:
 
         return call
 
-    def record(*arguments: Any, usual: Callable[..., Any] = Replayed._capture) -> Any:
+    def build(*arguments: Any, usual: Callable[..., Any] = calls_for) -> Any:
         began, result = with_children(), usual(*arguments)
         spent[0] += with_children() - began
         return result
 
-    with mock.patch.object(case.module, "graphed", noting), mock.patch.object(Replayed, "_capture", record):
+    with mock.patch.object(case.module, "graphed", noting), mock.patch(f"{Compiler.__module__}.calls_for", build):
         train_quietly(case.module, **case.settings(case.steps) | {"compile": compiled, "cuda": False})
     return max(reversed(calls.values()), key=len)[-1], spent[0]  # of TD3's two, the one with the actor
 

@@ -19,8 +19,8 @@ Step = Kernel | TorchCall
 # Takes each step's kernel and then its pointers from one table, so that the order of steps is not in the source.
 _RUNNER = """
 extern "C" int run(const int64* step) {
-    for (; step[0] >= 0; step += 2 + step[1])
-        if (kernels[step[0]]((void**)(step + 2))) return 1;
+    for (; step[0]; step += 2 + step[1])
+        if (((Kernel)step[0])((void**)(step + 2))) return 1;
     return 0;
 }
 """
@@ -29,16 +29,17 @@ extern "C" int run(const int64* step) {
 def calls_for(steps: list[Step], toolchain: Toolchain) -> list[Callable[[], Any]]:
     """Calling these in order replays the steps. One that returns true has failed. `steps` must outlive them."""
     _share_memory(steps)
-    bodies = sorted({step.body for step in steps if isinstance(step, Kernel)})
-    run = toolchain.load(_source(bodies)).run if bodies else None
+    known = toolchain.kernels
+    if bodies := sorted({step.body for step in steps if isinstance(step, Kernel)} - known.keys()):
+        library = toolchain.load(_source(bodies))
+        addresses = (ctypes.c_int64 * len(bodies)).in_dll(library, "kernels")
+        known |= {body: (library, address) for body, address in zip(bodies, addresses, strict=True)}
     calls: list[Callable[[], Any]] = []
     for _, neighbours in itertools.groupby(steps, key=type):
         group: list[Any] = list(neighbours)
-        if run and isinstance(group[0], Kernel):
-            table = [
-                n for step in group for n in (bodies.index(step.body), len(step.places), *map(_address, step.places))
-            ]
-            calls.append(partial(run, (ctypes.c_int64 * (len(table) + 1))(*table, -1)))
+        if isinstance(group[0], Kernel):
+            table = [n for step in group for n in (known[step.body][1], len(step.places), *map(_address, step.places))]
+            calls.append(partial(known[group[0].body][0].run, (ctypes.c_int64 * (len(table) + 1))(*table, 0)))
         else:
             calls += map(_through_torch, group)
     return calls
@@ -48,7 +49,7 @@ def _source(bodies: list[str]) -> str:
     kernels = "".join(f"\nstatic int kernel{number}(void** p) {{\n{body}\n}}\n" for number, body in enumerate(bodies))
     names = ", ".join(f"kernel{number}" for number in range(len(bodies)))
     prelude = Path(__file__).with_name("prelude.h").read_text(encoding="utf-8")
-    return f"{prelude}{kernels}\nstatic int (*const kernels[])(void**) = {{{names}}};\n{_RUNNER}"
+    return f"{prelude}{kernels}\ntypedef int (*Kernel)(void**);\nKernel kernels[] = {{{names}}};\n{_RUNNER}"
 
 
 def _share_memory(steps: list[Step]) -> None:

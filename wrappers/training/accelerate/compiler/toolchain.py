@@ -33,6 +33,7 @@ class Toolchain:
 
     def __init__(self, pause: Pause = contextlib.nullcontext) -> None:
         self._pause = pause
+        self.kernels: dict[str, tuple[ctypes.CDLL, int]] = {}  # where each loop that a run has loaded lies
         self._command = [*compiler_command(), *_FLAGS.split()]
         # Its macros give its version and this processor's instructions, so unlike machines can share a home folder.
         self._identity = " ".join(self._command) + "".join(sorted(self._run("", "-dM", "-E").splitlines()))

@@ -115,8 +115,10 @@ def test_torchs_distributions_compile_and_go_on_checking_their_arguments_elsewhe
 
 
 def doubles():
-    double = graphed(lambda x: 2 * x, CPU)
-    return [double(torch.tensor(value)) for value in range(CALLS)] == [*range(0, 2 * CALLS, 2)]
+    """As in a run of its own."""
+    with compiling(True, CPU):
+        double = graphed(lambda x: 2 * x, CPU)
+        return [double(torch.tensor(value)) for value in range(CALLS)] == [*range(0, 2 * CALLS, 2)]
 
 
 def test_without_a_compiler_it_says_so_and_is_eager(monkeypatch, capsys):
@@ -128,14 +130,13 @@ def test_without_a_compiler_it_says_so_and_is_eager(monkeypatch, capsys):
 
 def test_a_compiler_that_fails_costs_no_call(cache, monkeypatch, capsys):
     monkeypatch.setenv("CXX", "c++ -Dkernels=?")
-    with compiling(True, CPU):
-        assert doubles()
+    assert doubles()
     assert "because the compiler failed" in capsys.readouterr().out
 
 
-def test_the_cache_spares_the_compiler_unless_it_is_damaged(compiler, cache, monkeypatch):
+def test_the_cache_spares_the_compiler_unless_it_is_damaged(cache, monkeypatch):
     compilations, run = [], Toolchain._run
-    monkeypatch.setattr(Toolchain, "_run", lambda *given: compilations.append(None) or run(*given))
+    monkeypatch.setattr(Toolchain, "_run", lambda *given: compilations.extend({"-shared"} & {*given}) or run(*given))
     assert doubles()
     assert doubles()
     assert len(compilations) == 1
@@ -149,13 +150,12 @@ def test_the_cache_spares_the_compiler_unless_it_is_damaged(compiler, cache, mon
 
 def test_a_cache_that_cannot_be_written_only_costs_time(cache, capsys):
     cache.parent.parent.write_text("a file in the way")
-    with compiling(True, CPU):
-        assert doubles()
+    assert doubles()
     assert capsys.readouterr().out == ""
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
-def test_a_library_that_others_could_have_replaced_is_never_loaded(compiler, cache):
+def test_a_library_that_others_could_have_replaced_is_never_loaded(cache):
     usual = os.umask(0o002)
     try:
         assert doubles()
