@@ -18,6 +18,7 @@ from tests.algos.tasks import KINDS, Witness
 from tests.device_check import META, DeviceCheck, HostSyncError
 from tests.scripts import SCRIPTS, script
 from wrappers.training import Run, graphed
+from wrappers.training.accelerate.trace import Trace
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -62,6 +63,10 @@ class MetaRun(Run):
     def log(self, metrics):
         pass
 
+    def validate(self, policy):
+        if isinstance(policy, Capture):
+            policy(self.observation)
+
     def finish(self, policy):
         raise Finished
 
@@ -90,7 +95,8 @@ class Capture:
         if self.shapes is None:
             self.shapes, self.reads.allowed = shapes, False
             with DeviceCheck():
-                self.outputs = self.function(*inputs)
+                self.outputs = (trace := Trace(self.function, "meta"))(*inputs)
+            assert trace.obstacle is None
             self.reads.allowed = True
             assert all(each.is_meta for each in tensors(self.outputs)), "an output is not on the device"
         assert shapes == self.shapes, "the inputs have changed shape"
@@ -108,6 +114,7 @@ def train_on_meta(name, monkeypatch, **settings):
 
     monkeypatch.setattr(module, "Run", MetaRun)
     monkeypatch.setattr(module, "graphed", capture, raising=False)
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda *_: None)  # which counts on the CPU unless it is on a GPU
     monkeypatch.setattr(Witness, "check", lambda *_: None)  # choice 0 may be shut
     never = {"eval_frequency": 0, "log_frequency": 10**6, "checkpoint_seconds": 1e6}
     # Few steps of many copies, and every kind of update at least once.

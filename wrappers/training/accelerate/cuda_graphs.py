@@ -1,7 +1,8 @@
 """Choosing the device, and capturing a call on a GPU."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -38,13 +39,25 @@ class CudaGraphs:
     def capture(self, function: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Capture:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
-            with torch.cuda.graph(graph, stream=self._stream):  # records the work without doing it
+            with torch.cuda.graph(graph, stream=self._stream), _without_waits():  # records the work without doing it
                 outputs = function(*inputs)
         except RuntimeError as error:
             torch.cuda.set_stream(stream)  # which torch leaves undone if it is the end of the capture that fails
             return Capture(self.call(function, inputs), f"no CUDA graph could be captured ({_first_line(error)})")
         graph.replay()
         return Capture(outputs, None, lambda: graph.replay)
+
+
+@contextlib.contextmanager
+def _without_waits() -> Iterator[None]:
+    """Torch refuses a wait for the GPU before CUDA does, whose refusal would leave the random generator unusable."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that it is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 def _first_line(error: Exception) -> str:

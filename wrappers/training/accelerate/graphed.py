@@ -27,11 +27,11 @@ def graphed(function: Callable[..., _Result], device: torch.device) -> Callable[
     Whatever changes from call to call must live in a tensor. A function that breaks this goes on eagerly, and says why.
     """
     if device.type == "cuda":
-        replayed = Replayed(function, CudaGraphs())
+        replayed = Replayed(function, device, CudaGraphs())
     elif toolchain := _toolchain.get():
         from wrappers.training.accelerate.compiler.compiled import Compiler  # which imports private names of torch's
 
-        replayed = Replayed(function, Compiler(toolchain))
+        replayed = Replayed(function, device, Compiler(toolchain))
     else:
         return function
     _functions.add(replayed)

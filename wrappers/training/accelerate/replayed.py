@@ -17,10 +17,7 @@ from wrappers.training.accelerate.trace import Trace
 
 _EAGER_CALLS = 2  # optimisers' state and libraries' workspaces come into being in them
 _MOST_CHANGES = 8
-_FIRST_GAP, _LONGEST_GAP = (
-    9,
-    2001,
-)  # replays between two checks; with a check's two calls, a prime that no cycle follows
+_FIRST_GAP, _LONGEST_GAP = 9, 2001  # replays between checks; with a check's two calls, a prime that no cycle follows
 _CURE = "Keep what changes in a tensor, and change that in place."
 
 
@@ -32,7 +29,7 @@ class Capture(NamedTuple):
     build: Callable[[], Callable[[], None]] | None = None
 
 
-class Device(Protocol):
+class Capturer(Protocol):
     def call(self, function: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Any: ...
 
     def capture(self, function: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Capture: ...
@@ -40,7 +37,7 @@ class Device(Protocol):
 
 @dataclass
 class _Recording:
-    """For one shape of the inputs. There is a `replay` once two calls in a row have had the same trace."""
+    """For one kind of call. There is a `replay` once two calls in a row have had the same trace."""
 
     trace: Trace
     replay: "_Replay | None" = None
@@ -56,8 +53,8 @@ class Replayed:
     two calls in a row are real, and must have the captured call's trace. That finds the rest, a little late.
     """
 
-    def __init__(self, function: Callable[..., Any], device: Device) -> None:
-        self._function, self._device = function, device
+    def __init__(self, function: Callable[..., Any], device: torch.device, capturer: Capturer) -> None:
+        self._function, self._device, self._capturer = function, device.type, capturer
         self._eager_calls_left: float = _EAGER_CALLS
         self._changes = 0
         self.forget()
@@ -70,14 +67,15 @@ class Replayed:
         for recording in self._recordings.values():
             recording.checks_due = 2
 
-    def __call__(self, *inputs: Tensor) -> Any:
-        if Trace.is_under_way:  # this is part of another marked function, whose capture would not see a replay
-            return self._function(*inputs)
-        shapes = tuple(
-            [isinstance(each, Tensor) and not each.requires_grad and (each.shape, each.dtype) for each in inputs]
-        )
-        recording = self._recordings.get(shapes)
-        if change := self._state and (self._state.change() or (recording and recording.trace.other_gradients())):
+    def __call__(self, *inputs: Tensor, **named: Any) -> Any:
+        if named:
+            self._give_up("it takes arguments by name. Give it tensors, by position.")
+        if named or Trace.is_under_way:  # the capture of another marked function would not see this one's replay
+            return self._function(*inputs, **named)
+        shapes = [_is_plain(each) and (each.shape, each.dtype) for each in inputs]
+        kind = torch.is_grad_enabled(), torch.is_autocast_enabled(self._device), *shapes
+        recording = self._recordings.get(kind)
+        if change := self._state and (self._state.change() or (recording and recording.trace.gradients.change())):
             self._start_again(change)
             recording = None
         if recording and recording.replay and not recording.checks_due:
@@ -92,16 +90,18 @@ class Replayed:
             self._give_up("the shape of its inputs keeps changing.")
         if self._eager_calls_left:
             self._eager_calls_left -= 1
-            return self._device.call(self._function, inputs)
+            return self._capturer.call(self._function, inputs)
 
         state = self._state = self._state or PythonState(self._function)
-        trace = Trace(self._function)
+        trace = Trace(self._function, self._device)
         if recording and not recording.replay:
             outputs = self._capture(recording, trace, inputs)
         else:
-            outputs = self._device.call(trace, inputs)
-            if self._agrees(recording := self._recordings.setdefault(shapes, _Recording(trace)), trace):
-                recording.checks_due, recording.unchecked = max(recording.checks_due - 1, 0), 0
+            outputs = self._capturer.call(trace, inputs)
+            recording = self._recordings.setdefault(kind, _Recording(trace))
+            if self._agrees(recording, trace) and recording.checks_due:
+                recording.checks_due -= 1
+                recording.unchecked = recording.unchecked if recording.checks_due else 0
         if self._state is state and (change := state.change()):  # the call's own doing, which no replay would repeat
             self._start_again(change)
         return outputs
@@ -109,12 +109,13 @@ class Replayed:
     def _capture(self, recording: _Recording, trace: Trace, inputs: tuple[Tensor, ...]) -> Any:
         with torch.inference_mode(False):
             fixed = tuple(each.clone(memory_format=torch.contiguous_format) for each in inputs)
-        capture = self._device.capture(trace, fixed)
+        capture = self._capturer.capture(trace, fixed)
         if capture.obstacle:
             self._give_up(f"{capture.obstacle}.")
         elif self._agrees(recording, trace) and capture.build:
             try:
-                recording.replay = _Replay(capture.build(), fixed, capture.outputs, trace.new_gradients)
+                with torch.inference_mode(False):  # or its memory could be written in that mode alone
+                    recording.replay = _Replay(capture.build(), fixed, capture.outputs, trace.gradients.left)
             except CompilerError as error:
                 self._give_up(f"the compiler failed ({error}).")
             else:
@@ -126,11 +127,8 @@ class Replayed:
         if trace.obstacle:
             self._give_up(f"{trace.obstacle}.")
         elif difference := trace.difference_from(recording.trace):
-            count = recording.unchecked
-            stale = f" Up to {count:,} calls were replayed without that change, which --no-compile avoids." * bool(
-                count
-            )
-            self._give_up(f"{difference}.{stale} {_CURE}")
+            missed = f" Up to {recording.unchecked:,} calls were replayed without that change."
+            self._give_up(f"{difference}.{missed if recording.unchecked else ''} {_CURE}")
         return not self._eager_calls_left
 
     def _start_again(self, change: str) -> None:
@@ -150,7 +148,8 @@ class _Replay:
     def __init__(
         self, work: Callable[[], None], inputs: tuple[Tensor, ...], outputs: Any, gradients: list[tuple[Tensor, Any]]
     ) -> None:
-        self._work, self._inputs, self._gradients = work, inputs, gradients
+        self._work, self._gradients = work, gradients
+        self._inputs = [each.detach() for each in inputs]  # the function may have asked for their gradients
         self._outputs, self._tree = optree.tree_flatten(outputs)
 
     def __call__(self, inputs: tuple[Tensor, ...]) -> Any:
@@ -164,6 +163,10 @@ class _Replay:
 
     def results(self) -> Any:
         return self._tree.unflatten([each.clone() for each in self._outputs])  # the next replay overwrites them
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, Tensor) and not value.requires_grad and value.layout == torch.strided
 
 
 def _name(function: Callable[..., Any]) -> str:

@@ -2,8 +2,10 @@
 
 import copy
 import itertools
+import logging
 import random
 import time
+import weakref
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
@@ -18,10 +20,11 @@ from tests.wrappers.training import toy
 from tests.wrappers.training.numbered import add, make
 from wrappers.training import Run, adam, graphed, set_learning_rate
 from wrappers.training.accelerate import replayed
+from wrappers.training.accelerate.trace import Trace
 
 CPU = torch.device("cpu")
 CALLS, HALFWAY = 24, 9  # the capture is call 4, and the first check is in calls 14 and 15
-BONUS = 0.0
+BONUS = CALLED = 0.0
 
 
 @pytest.fixture(
@@ -39,6 +42,9 @@ def device(request, compiler, monkeypatch):
 
 class Config:
     offset = 0.0
+
+    def __call__(self):
+        return CALLED
 
 
 @dataclass(slots=True)
@@ -67,7 +73,7 @@ class Student:
     def target(self):
         own = self.level + self.notes["shift"] + self.default + self.slotted.slot + float(self.limit > 0)
         held = self.weights[0][0] + float(self.table[1]) + len(self.extras)
-        return own + held + BONUS + Config.offset + losses.COEF
+        return own + held + BONUS + Config.offset + losses.COEF + Config()()
 
     def update(self, x):
         loss = self.args.weight * self.loss(self.network(x), x + self.target())
@@ -105,6 +111,7 @@ def reload_with_another_rate(optimiser):
 EDITS = {
     "a setting": lambda it, patch: patch(it.args, "weight", 2.0),
     "a global": lambda it, patch: patch(f"{__name__}.BONUS", 1.0),
+    "a global of __call__": lambda it, patch: patch(f"{__name__}.CALLED", 1.0),
     "a dict's entry": lambda it, patch: it.notes.update(shift=1.0),
     "an entry of a list in a list": lambda it, patch: it.weights[0].__setitem__(0, 1.0),
     "a list that was empty": lambda it, patch: it.extras.append(None),
@@ -119,6 +126,7 @@ EDITS = {
     "another layer": lambda it, patch: it.network.__setitem__(1, nn.ReLU()),
     "a layer's setting": lambda it, patch: patch(it.network[2], "p", 1.0),
     "a hook": lambda it, patch: it.network[1].register_forward_hook(lambda _, __, out: 2 * out),
+    "a weight's hook": lambda it, patch: it.network[0].weight.register_hook(torch.neg),
     "another weight": lambda it, patch: patch(it.network[3], "bias", nn.Parameter(torch.ones(2))),
     "another tensor": lambda it, patch: patch(it, "level", it.level + 1),
     "a tensor, in place": lambda it, patch: it.level.add_(1),
@@ -248,6 +256,107 @@ def test_a_step_on_gradients_from_outside_takes_each_new_one(device, capsys):
         step()
     assert weight == -(10 * 1 + 10 * 11 + 4 * 21)
     assert capsys.readouterr().out == ""
+
+
+def test_gradients_that_the_loop_steps_on_and_clears_add_up_as_in_an_eager_run(device):
+    def weights_after(wrap, set_to_none):
+        inner, outer = (torch.optim.SGD([nn.Parameter(torch.ones(()))], 0.01) for _ in range(2))
+        weights = [each.param_groups[0]["params"][0] for each in (inner, outer)]
+
+        def update(x):
+            inner.zero_grad()
+            (x * weights[0] * weights[1]).backward()
+            inner.step()
+
+        update = wrap(update, device)
+        for number in range(CALLS):
+            update(torch.tensor(number / 9))
+            if number % 6 == 5:
+                outer.step()
+                outer.zero_grad(set_to_none)
+        return weights
+
+    for set_to_none in True, False:
+        assert_close(weights_after(graphed, set_to_none), weights_after(eager, set_to_none))
+
+
+def test_a_rebound_tensor_is_a_change_even_while_its_value_is_the_same(device, capsys):
+    notes = {}
+    clipped = graphed(lambda x: notes.update(is_clipped=x > 15), device)
+    assert [clipped(x) or bool(notes["is_clipped"]) for x in torch.arange(CALLS)] == [x > 15 for x in range(CALLS)]
+    assert "because is_clipped keeps changing." in capsys.readouterr().out
+
+
+def test_the_callers_no_grad_and_autocast_hold(device):
+    layer, x = nn.Linear(2, 2), torch.ones(2)
+    forward = graphed(layer, device)
+    with torch.inference_mode():
+        assert not any(forward(x).requires_grad for _ in range(6))
+    with torch.no_grad():
+        assert_close(forward(x), layer(x))
+        with torch.autocast(device.type):
+            assert_close(forward(x), layer(x))
+    assert forward(x).requires_grad
+
+
+def test_arguments_by_name_and_sparse_ones_go_through_eagerly(device, capsys):
+    named, dense = graphed(lambda x, by: by * x, device), graphed(torch.Tensor.to_dense, device)
+    for x in torch.arange(6.0)[:, None]:
+        assert (named(x, by=2), dense(x.to_sparse())) == (2 * x, x)
+    assert capsys.readouterr().out.count("goes on eagerly") == 2
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(_, gradient):
+        return -gradient
+
+
+class Clipping(Reversal):
+    @staticmethod
+    def backward(_, gradient):
+        return torch.tensor(gradient.cpu().numpy().clip(-1, 1), device=gradient.device)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.autograd.grad(Reversal.apply(x.requires_grad_()).square().sum(), x),
+        lambda x: torch.autograd.grad(Clipping.apply(x.requires_grad_()).square().sum(), x),
+        lambda x: torch.vmap(lambda row: row.square().add_(1).sum())(x),
+        lambda x: torch.func.grad(lambda y: y.square().sum())(x),
+    ],
+    ids=["an input's gradient", "NumPy in a backward pass", "vmap", "torch.func"],
+)
+def test_other_ways_to_differentiate_and_to_batch_give_eager_results(function, device):
+    marked = graphed(function, device)
+    for x in torch.randn(8, 3, 2):
+        assert_close(marked(x.clone()), function(x.clone()))
+
+
+def test_loggers_and_objects_that_raise_when_read_are_no_obstacle(device, capsys):
+    def log(student, number):
+        student.logger.setLevel(number)
+
+    held = [weakref.proxy(Config()), random.SystemRandom(), nn.LazyLinear(1)]
+    habit = {"between_calls": log, "logger": lambda _: logging.Logger("losses"), "held": lambda _: held}
+    assert_close(trained(student_with(**habit), graphed), trained(student_with(**habit), eager))
+    assert capsys.readouterr().out == ""
+
+
+def test_a_graph_may_not_freeze_a_scalar_or_a_draw_of_the_cpu():
+    def obstacle(function):
+        (trace := Trace(function, "meta"))(torch.ones(2, device="meta"))
+        return trace.obstacle
+
+    coefficient = torch.ones(())
+    assert obstacle(lambda x: x * torch.tensor(2.0)) is None
+    assert obstacle(lambda x: x * coefficient).endswith(f"{__file__} it uses a tensor that is not on the run's device")
+    assert obstacle(lambda x: x * torch.rand(())).startswith("it draws random numbers")
 
 
 def test_a_proxy_that_answers_to_any_name_is_no_obstacle(device, capsys):

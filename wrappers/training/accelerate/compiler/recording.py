@@ -12,9 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from wrappers.training.accelerate.compiler.kernels import loops_for
 from wrappers.training.accelerate.compiler.loops import TYPES
 from wrappers.training.accelerate.compiler.rewrites import REWRITES
-from wrappers.training.accelerate.trace import HOST_READ
+from wrappers.training.accelerate.trace import HOST_READ, RESEEDS
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_DRAWS = torch.Tag.nondeterministic_seeded
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _CONSTANT = {"lift_fresh", "arange", "linspace", "eye"}
 
@@ -92,6 +93,7 @@ class Recording(TorchDispatchMode):
         self.steps: list[Kernel | TorchCall] = []
         self.obstacle: str | None = None
         self._buffers: weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer] = weakref.WeakKeyDictionary()
+        self._stream = torch.get_rng_state()  # as the last draw left it
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -101,9 +103,13 @@ class Recording(TorchDispatchMode):
         """After the call: what it made and left behind, such as results and gradients, stays where it is."""
         for storage, buffer in self._buffers.items():
             buffer.storage = storage
+        self._check_stream()
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():  # or a trace would take this class's work for the function's
+            return self._record(operation, args, kwargs or {})
+
+    def _record(self, operation: Any, args: Any, kwargs: Any) -> Any:
         inputs = _tensors([args, kwargs])
         if any(each.layout != torch.strided or not each.is_cpu for each in inputs):
             self.obstacle = "it uses a sparse tensor, or one on another device"
@@ -118,6 +124,8 @@ class Recording(TorchDispatchMode):
         if torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):  # as in inference mode
             with self:
                 return operation._op_dk(_COMPOSITE, *args, **kwargs)
+        if name == "lift_fresh.default" and torch._C._current_graph_task_id() != -1:  # where a trace sees nothing
+            self.obstacle = "its backward pass makes a tensor from NumPy's or Python's numbers"
         if name.partition(".")[0] in _CONSTANT and "out" not in kwargs:
             constant = operation(*args, **kwargs)
             with self:
@@ -125,11 +133,21 @@ class Recording(TorchDispatchMode):
 
         for each in inputs:
             self._place(each)
-        result = operation(*args, **kwargs)
-        self.obstacle = _obstacle(operation, name, inputs, result)
+        result = self._draw(operation, args, kwargs) if _DRAWS in operation.tags else operation(*args, **kwargs)
+        self.obstacle = self.obstacle or _obstacle(operation, name, inputs, result)
         if not self.obstacle:
             self._note(operation, name, args, kwargs, inputs, result)
         return result
+
+    def _draw(self, operation: Any, args: Any, kwargs: Any) -> Any:
+        self._check_stream()
+        result = operation(*args, **kwargs)
+        self._stream = torch.get_rng_state()
+        return result
+
+    def _check_stream(self) -> None:
+        if not self._stream.equal(torch.get_rng_state()):
+            self.obstacle = RESEEDS
 
     def _note(self, operation: Any, name: str, args: Any, kwargs: Any, inputs: list[Tensor], result: Any) -> None:
         results = result if isinstance(result, list | tuple) else [result]

@@ -81,6 +81,11 @@ def test_other_shapes_get_recordings_of_their_own(compiler, replays):
     assert len(replays) == 2
 
 
+def forked(x):
+    with torch.random.fork_rng(devices=[]):
+        return x + torch.rand(2)
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -93,7 +98,9 @@ def test_other_shapes_get_recordings_of_their_own(compiler, replays):
         (lambda x: x + 0 * random.random(), "from NumPy or Python"),
         (lambda x: (x, 1), "other than detached tensors"),
         (lambda x: x.mul_(2), "changes its inputs"),
-        (lambda x: nn.Parameter(x).sum().backward() or x + 1, "no zero_grad"),
+        (lambda x: torch.manual_seed(0) and x + torch.rand(2), "sets the seed"),
+        (lambda x: x + torch.rand(2, generator=torch.Generator().manual_seed(0)), "sets the seed"),
+        (forked, "sets the seed"),
     ],
 )
 def test_what_cannot_be_replayed_stays_eager_and_says_so_once(function, reason, compiler, capsys):
@@ -102,7 +109,7 @@ def test_what_cannot_be_replayed_stays_eager_and_says_so_once(function, reason, 
         ours, theirs = torch.full((2,), value / 1), torch.full((2,), value / 1)
         assert_close((wrapped(ours), ours), (function(theirs), theirs))
     (line,) = capsys.readouterr().out.splitlines()
-    assert "<lambda> goes on eagerly" in line
+    assert f"{function.__name__} goes on eagerly" in line
     assert reason in line
 
 
@@ -112,6 +119,12 @@ def test_torchs_distributions_compile_and_go_on_checking_their_arguments_elsewhe
     assert capsys.readouterr().out == ""
     with pytest.raises(ValueError, match="scale"):
         torch.distributions.Normal(0.0, -1.0)
+
+
+def test_a_constructor_that_no_trace_sees_is_not_blamed_on_the_recording(compiler, capsys):
+    shift = graphed(lambda x: x + torch.FloatTensor([1.0]), CPU)
+    assert [shift(x) for x in torch.arange(CALLS)] == [*range(1, CALLS + 1)]
+    assert "recording.py" not in capsys.readouterr().out
 
 
 def doubles():
