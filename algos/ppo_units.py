@@ -623,8 +623,9 @@ def load_policy(run_dir: str | Path, env: gym.Env | None = None, sample: bool = 
 def learn(run: Run, learner: Learner, args: Args) -> None:
     """Collect a rollout, learn from it, and throw it away."""
     agent, rollout, fence = learner.agent, learner.rollout, RewardFence()
-    functions = agent.readings, agent.explore, partial(agent.act, sample=args.sample_actions), learner.score
-    readings, explore, act, score, update = (graphed(each, run.device) for each in (*functions, learner.update))
+    readings, explore = graphed(agent.readings, run.device), graphed(agent.explore, run.device)
+    score, update = graphed(learner.score, run.device), graphed(learner.update, run.device)
+    act = graphed(partial(agent.act, sample=args.sample_actions), run.device)
     advice = Advice(run, learner.update, 512 // agent.units.count + 1)
     pace, boost = run.notes.get("pace", 1.0), run.notes.get("entropy_boost", 1.0)
     while run.running():
