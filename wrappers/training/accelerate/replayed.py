@@ -70,7 +70,7 @@ class Replayed:
     def __call__(self, *inputs: Tensor, **named: Any) -> Any:
         if named:
             self._give_up("it takes arguments by name. Give it tensors, by position.")
-        if named or Trace.is_under_way:  # the capture of another marked function would not see this one's replay
+        if named or Trace.under_way:  # the capture of another marked function would not see this one's replay
             return self._function(*inputs, **named)
         shapes = [_is_plain(each) and (each.shape, each.dtype) for each in inputs]
         kind = torch.is_grad_enabled(), torch.is_autocast_enabled(self._device), *shapes

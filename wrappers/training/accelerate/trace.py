@@ -29,13 +29,19 @@ _IN_PLACE = re.compile(r"__setitem__|__i(and|or|xor)__|(?!requires_grad).*[^_]_"
 _TORCH = str(Path(torch.__file__).parent)
 
 
+def keeps_changing(name: str) -> None:
+    """For the toolkit to call where it hands out one of its counts, which no replay would follow."""
+    if Trace.under_way:
+        Trace.under_way.obstacle = f"it reads {name}, which keeps changing. Pass that in as a tensor"
+
+
 class Trace(TorchFunctionMode):
     """Call it once, in place of the function. An `obstacle` then says why no replay could stand in for such a call.
 
     In a line, a tensor from before the call is named by its memory, and one that the call made by its number.
     """
 
-    is_under_way = False  # whether any is
+    under_way: "Trace | None" = None
 
     def __init__(self, function: Callable[..., Any], device: str) -> None:
         super().__init__()
@@ -52,12 +58,12 @@ class Trace(TorchFunctionMode):
         self._number(inputs)
         draws, checks = self._host_draws(), Distribution._validate_args
         Distribution.set_default_validate_args(False)  # which would read them in Python
-        Trace.is_under_way = True
+        Trace.under_way = self
         try:
             with self:
                 outputs = self._function(*inputs)
         finally:
-            Trace.is_under_way, self._inputs = False, []
+            Trace.under_way, self._inputs = None, []
             Distribution.set_default_validate_args(checks)
         self._lines.append((f"return {self._text(outputs)}", "its end"))
         self.gradients.finish()

@@ -11,6 +11,7 @@ from wrappers.envs.batch import Step
 from wrappers.envs.task import Task
 from wrappers.errors import UsageError
 from wrappers.memory import available_memory
+from wrappers.training.accelerate.trace import keeps_changing
 from wrappers.training.data.image_store import ImageStore, filled_part
 from wrappers.training.data.rare_rewards import RareRewards
 
@@ -87,6 +88,7 @@ class Replay:
         return replay
 
     def __len__(self) -> int:
+        keeps_changing("len(replay)")
         return self._length
 
     @property
@@ -97,6 +99,7 @@ class Replay:
     @property
     def added(self) -> int:
         """How many transitions have ever been added. The newest `len(self)` of them are held."""
+        keeps_changing("replay.added")
         return self._added
 
     def add(self, step: Step, extra: np.ndarray | None = None) -> None:

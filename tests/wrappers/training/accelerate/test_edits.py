@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import os
 import random
 import time
 import weakref
@@ -223,11 +224,23 @@ def test_schedules_in_tensors_are_replayed(device, replays, capsys):
     assert (len(replays), capsys.readouterr().out) == (CALLS - 4 - 2, "")
 
 
-def test_what_is_out_of_reach_is_found_by_the_next_check(device, capsys):
-    replay = make(100, device)
-    ready = graphed(lambda: torch.full((), float(len(replay) > 0)), device)
-    seen = [ready().item() for _ in range(HALFWAY)]
+@pytest.mark.parametrize("count", [len, lambda replay: replay.added])
+def test_a_rare_branch_on_the_replays_length_is_taken(count, device, capsys):
+    replay, seen = make(100, device), []
     add(replay, [0])
+    rows = len(replay)
+    is_due = graphed(lambda: torch.full((), count(replay) == 10 * rows), device)
+    for number in range(CALLS):
+        add(replay, [number])
+        seen.append(is_due().item())
+    assert seen == [number == 8 for number in range(CALLS)]
+    assert "which keeps changing" in capsys.readouterr().out
+
+
+def test_what_is_out_of_reach_is_found_by_the_next_check(device, monkeypatch, capsys):
+    ready = graphed(lambda: torch.full((), float("READY" in os.environ)), device)
+    seen = [ready().item() for _ in range(HALFWAY)]
+    monkeypatch.setenv("READY", "1")
     seen += [ready().item() for _ in range(CALLS - HALFWAY)]
     assert seen == [0] * 13 + [1] * (CALLS - 13)
     assert "full([], 1.0) took the place of full([], 0.0). Up to 9 calls were replayed" in capsys.readouterr().out
