@@ -16,6 +16,10 @@ _WRAP_THE_COPIES = "Wrap each copy in ActionMaskInfo."
 _MOST_KNOWN, _LONGEST_KNOWN = 64, 256  # masks that one copy remembers, and their entries
 
 
+class CombinationsError(UsageError):
+    """A mask forbids combinations of choices, where a row for each choice is needed."""
+
+
 def find_mask(observation: Any, info: Mapping[str, Any] | None, inner: bool = True) -> Any:
     """From `info`, or else from the observation. With `inner`, also from its parts, such as each unit's own."""
     mask = None if info is None else info.get(KEY)
@@ -84,7 +88,7 @@ def _in_form(layout: ActionLayout, mask: Mask, joint: bool, where: str, ended: b
         return mask.as_joint(layout.columns)
     rows = mask.as_rows(layout.columns)
     if not (ended or mask.equals_rows(rows, layout.columns)):
-        raise UsageError(
+        raise CombinationsError(
             f"The action mask{where} forbids combinations, which choices with a mask each cannot obey. Give every mask "
             "over the combinations, from the first reset on, as in a new run with --env-wrappers "
             "wrappers.actions:ActionMaskInfo."

@@ -32,7 +32,7 @@ from wrappers.training.settings.args import RunArgs, check_shared_settings
 from wrappers.training.settings.command_line import respell
 from wrappers.training.settings.ranges import flag
 
-_SLOW_STEP_SECONDS = 1e-3  # from here on, a process for each copy pays for its messages
+_SLOW_STEP_SECONDS = 1e-3  # from here on, workers pay for their messages
 _MOST_READINGS_SHOWN = 8
 _NOISE = re.compile("unwrapped version|symmetric and normalized|probably too (low|high)|precision lowered|render")
 
@@ -106,9 +106,9 @@ def _examine(args: _Args, seconds: float) -> list[Finding]:
     elif not is_batched:
         findings += _habits.second_copy(args, task, trial, repeats=not any(each.is_problem for each in seeding))
     is_slow = trial.step_seconds > _SLOW_STEP_SECONDS and is_single
-    if is_slow and not any("--num-envs" in each.flags for each in findings):
-        copies = {"--vectorization": "async", "--num-envs": str(min(max(os.cpu_count() or 1, 2), 8))}
-        findings.append(Finding("Steps are slow enough to gain from a process for each copy.", copies))
+    if is_slow and not any(each.flags.keys() & {"--num-envs", "--vectorization"} for each in findings):
+        workers = {"--num-workers": str(min(max(os.cpu_count() or 1, 2), 8))}
+        findings.append(Finding("Steps are slow enough to gain from workers.", workers))
     findings += [*_advice.on_memory(trial), *_advice.on_units(trial, can_wrap=is_single and not task.agents)]
     return list({each.text: each for each in findings}.values())
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wrappers.actions import ActionLayout, bounds
-from wrappers.actions.mask_tracking import KEY, checked_mask, find_mask
+from wrappers.actions.mask_tracking import KEY, CombinationsError, checked_mask, find_mask
 from wrappers.envs._bounds import layout_of
 from wrappers.errors import UsageError, listed
 
@@ -104,7 +104,13 @@ def _mask_rows(name: str, layout: ActionLayout, mask: Any, is_there: bool) -> li
     sizes = layout.choice_sizes
     if not sizes or not is_there or (isinstance(mask, np.ndarray | list) and _is_zeros(mask, sum(sizes))):
         return [np.arange(size) == 0 for size in sizes]
-    flags = np.ones(sum(sizes), bool) if mask is None else checked_mask(layout, mask, f" of {name}", joint=False)
+    try:
+        flags = np.ones(sum(sizes), bool) if mask is None else checked_mask(layout, mask, f" of {name}", joint=False)
+    except CombinationsError:
+        raise UsageError(
+            f"The action mask of {name} forbids combinations of its choices, and a team's masks have a row for each "
+            "choice. Merge the choices that restrict each other into one Discrete, whose mask is mask.ravel()."
+        ) from None
     return np.split(flags, layout.columns.starts[1:])
 
 

@@ -151,7 +151,8 @@ class Units(nn.Module):
     def _lines(self, values: str) -> Iterator[str]:
         def seen(kind: str, noun: str = "numbers") -> str:
             names = dict.fromkeys(view.part or "observation" for view in self.plan.views if view.axes in _KINDS[kind])
-            return f"{len(getattr(self, f'{kind}_low')):,} {noun}" + f" ({listed(list(names))})" * bool(names)
+            size = len(getattr(self, f"{kind}_low"))
+            return f"{size:,} {noun}" + f" ({listed(list(names))})" * bool(names and size)
 
         yield f"each sees {seen('own', 'numbers of its own')}{', and its mask' * self._task.masked}"
         yield f"all see {seen('common', 'common numbers')}"

@@ -172,7 +172,7 @@ def test_a_first_step_that_compiles_is_not_taken_for_the_speed(check, monkeypatc
 def test_notes_on_a_missing_limit_and_slow_steps(check, monkeypatch):
     monkeypatch.setattr("wrappers.commands.check._SLOW_STEP_SECONDS", 0)
     _, _, notes, args = check(Tightrope)
-    assert ("no time limit in sight" in notes, args.vectorization) == (True, "async")
+    assert ("no time limit in sight" in notes, args.num_workers >= 2) == (True, True)
 
 
 @pytest.mark.parametrize(

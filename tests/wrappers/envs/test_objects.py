@@ -88,7 +88,7 @@ def test_only_an_evaluation_takes_data_of_another_shape(run):
     other = {"table": table(200.0, days=9)}
     assert train(Args(evaluate=run, env_kwargs=other))["eval_return"] == 6
     assert train(Args(evaluate=run, env_id=loaded))["eval_return"] == 9
-    with pytest.raises(UsageError, match=r"DataFrame \(4, 1\).*cannot change now"):
+    with pytest.raises(UsageError, match=r"DataFrame \(4, 1\).*cannot change now.*--init-from"):
         train(Args(resume=run, env_kwargs=other))
 
 

@@ -184,6 +184,12 @@ class Growing(Shifts):
         setattr(self, kind, lambda agent: Discrete(9) if (agent, self.time) == ("day", 3) else usual(agent))
 
 
+class Tied(Unlike):
+    def reset(self, seed=None, options=None):
+        observations, infos = super().reset(seed, options)
+        return observations, infos | {"crane": {"action_mask": np.array([1, 0, 0, 0, 1, 0])}}
+
+
 def altered(**attributes):
     return lambda: vars(team := Shifts()).update(attributes) or team
 
@@ -200,6 +206,7 @@ def altered(**attributes):
         (altered(observation_space={"day": Box(0, 1)}), "has no spaces for early.*methods"),
         (altered(observe=lambda agents: ({}, {})), "early, day must act, but .* has no observation"),
         (altered(step=lambda actions: ({}, {}, {}, {})), "step returned .* dicts by agent"),
+        (Tied, "action mask of crane forbids combinations.*one Discrete"),
         (altered(mask=lambda agent: np.ones(4, np.int8)), "action mask of early"),
     ],
 )

@@ -50,6 +50,12 @@ def test_readings_and_masks_go_to_their_units():
     ]
 
 
+def test_a_part_is_named_only_where_it_gives_numbers():
+    said = read(box(3, 20), MultiDiscrete([20] * 3)).describe()
+    assert "each sees 0 numbers of its own\n" in said
+    assert "a thing has 0 numbers, and 1 numbers (observation) with each unit" in said
+
+
 def test_each_units_action_reaches_its_place():
     space = Dict(a=MultiDiscrete([3, 3]), b=MultiBinary(2), x=box(2), y=box(2, 1))
     choices, parameters = read(box(2), space).canonical(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wrappers.envs.names import may_be_the_same
-from wrappers.envs.objects import without_objects
+from wrappers.envs.objects import unsaved, without_objects
 from wrappers.envs.words import is_assignment
 from wrappers.errors import UsageError
 from wrappers.redaction import redact
@@ -36,9 +36,11 @@ def require_allowed(args: RunFields, settings: dict[str, Any]) -> None:
         free = free | {"max_sequence_length"}
     for name in sorted((saved.keys() & settings.keys()) - {*free, *args.free_settings}):
         if not _same(name, settings[name], saved[name]):
+            has_data = name == "env_kwargs" and unsaved(saved[name])
+            cure = "Give the same again, or go on with other data by --init-from" if has_data else "Leave that flag out"
             raise UsageError(
                 f"The run in {args.resume or args.evaluate} has {flag(name)} {redact(saved)[name]}, which cannot "
-                "change now. Leave that flag out, or start a new run."
+                f"change now. {cure}, or start a new run."
             )
 
 
