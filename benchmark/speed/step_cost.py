@@ -40,8 +40,8 @@ class Args:
     """Numbers of copies to try."""
     turns: int = 9
     """Rollouts behind each figure. As many again come first, while the scaling of observations settles."""
-    compile: bool = False
-    """Train with --compile."""
+    compile: bool = True
+    """Compile, as a run of the usual length does."""
 
 
 @functools.cache
