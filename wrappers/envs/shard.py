@@ -120,7 +120,7 @@ class Shard:
         The actions are on the board, unless this shard has every copy and is given them.
         """
         views, left, size = self.views, self._left.tolist(), self._type.itemsize
-        playing = list(views) if all(left) else [index for index in views if left[index]]
+        playing = sorted(views) if all(left) else [index for index in sorted(views) if left[index]]
         choice, parameters = action or (self._board["choice"], self._board["parameters"])
         if len(playing) < len(choice):
             choice, parameters = choice[playing], parameters[playing]

@@ -54,3 +54,15 @@ class Plant(gym.Env):
     def close(self):
         if self.handle is not None:
             os.close(self.handle)
+
+
+class Echo(gym.Env):
+    """Its reward is its action, and the last action makes it raise."""
+
+    action_space, observation_space = Discrete(4), Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, [0.0, 1.0, 2.0][action], False, False, {}

@@ -124,6 +124,15 @@ def test_a_failure_costs_one_copys_episode_and_a_crash_those_of_its_worker(how, 
         assert (step.next_observation - step.observation).tolist() == [[0, not each] for each in step.lost]
 
 
+@pytest.mark.parametrize("settings", [{"vectorization": "sync"}, {"num_workers": 1}])
+def test_each_copy_gets_its_own_action_after_a_restart(settings):
+    args = Args(env_id=slow.Echo, **settings)
+    with contextlib.closing(Environments(args, read_task(args), 3, supervisor=supervisor.Supervisor(1))) as envs:
+        envs.reset(0)
+        assert envs.step(np.array([[3], [1], [2]]), np.empty((3, 0)))[0].lost.tolist() == [True, False, False]
+        assert envs.step(np.array([[0], [1], [2]]), np.empty((3, 0)))[0].reward.tolist() == [0, 1, 2]
+
+
 def test_a_worker_is_hung_only_once_none_of_its_copies_returns():
     worker = Worker(lambda: time, "two copies", progress=itertools.count().__next__)
     worker.receive()
