@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import functools
-import os
 import re
 import textwrap
 import warnings
@@ -20,9 +19,11 @@ from wrappers.commands._rule import rule_lines
 from wrappers.commands._scripts import Script, python_command
 from wrappers.commands._trial import Reading, Trial
 from wrappers.console import is_ours, say
+from wrappers.cores import available_cores
 from wrappers.envs.compiled import is_compiled
 from wrappers.envs.environments import Environments
 from wrappers.envs.names import short_name
+from wrappers.envs.pace import may_fork
 from wrappers.envs.reading import read_task
 from wrappers.errors import UsageError
 from wrappers.redaction import redact, scrub
@@ -105,10 +106,13 @@ def _examine(args: _Args, seconds: float) -> list[Finding]:
         findings.append(Finding("No second copy was tried. Raise --num-envs to as many as may be open.", ONE_COPY))
     elif not is_batched:
         findings += _habits.second_copy(args, task, trial, repeats=not any(each.is_problem for each in seeding))
-    is_slow = trial.step_seconds > _SLOW_STEP_SECONDS and is_single
+    is_slow = trial.step_seconds > _SLOW_STEP_SECONDS and is_single and available_cores() > 1
     if is_slow and not any(each.flags.keys() & {"--num-envs", "--vectorization"} for each in findings):
-        workers = {"--num-workers": str(min(max(os.cpu_count() or 1, 2), 8))}
-        findings.append(Finding("Steps are slow enough to gain from workers.", workers))
+        if may_fork():
+            findings.append(Finding("Steps are slow, so training will share them among processes, or say why not."))
+        else:
+            workers = {"--num-workers": str(min(available_cores(), 8))}
+            findings.append(Finding("Steps are slow enough to gain from workers.", workers))
     findings += [*_advice.on_memory(trial), *_advice.on_units(trial, can_wrap=is_single and not task.agents)]
     return list({each.text: each for each in findings}.values())
 

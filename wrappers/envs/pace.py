@@ -6,6 +6,8 @@ reach each other or anything outside. So they play on just as they would have in
 
 import contextlib
 import functools
+import io
+import logging
 import math
 import multiprocessing
 import os
@@ -47,23 +49,22 @@ class Pace:
         self._steps, self._next_look = 0, _STEPS_TIMED
         self._seconds = self._on_other_threads = 0.0
         self._quickest, self._keeps_files = math.inf, False  # the quickest of some steps is the least swayed by load
-        self._shared: Shared | None = None
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
-        before = psutil.Process().num_fds()
+        before = _handles()
         yield
-        self._keeps_files |= psutil.Process().num_fds() > before
+        self._keeps_files |= _handles() > before
 
     def watch(self, shard: Shard, action: Any) -> tuple[Failures, Failures]:
         """The shard's step."""
         self._steps += 1
         alone = None
-        if self._shared is not None and self._is_due(shard):
+        if shard.shared and self._is_due(shard):
             with self._staying_if_tied(shard):
-                self._shared.require_unchanged()
+                shard.shared.require_unchanged()
                 alone = self._rehearse(shard, action)
-        if self._shared is not None:
+        if shard.shared:
             return self._watch_closely(shard, action, alone)
         began = time.perf_counter()
         answer = shard.step(action)
@@ -89,11 +90,11 @@ class Pace:
                 raise TiedError("they keep a file or a connection open")
             if self._recipe.holds_objects:
                 raise TiedError("they are made from objects of your program")
-            self._shared = Shared([view.env for view in shard.views.values()])
+            shard.shared = Shared([view.env for view in shard.views.values()])
             self._next_look, self._resets, self._watched = self._steps + _STEPS_WATCHED, shard.resets, 0.0
             _listen()
 
-    def _watch_closely(self, shard: Shard, action: Any, alone: bytes | None) -> tuple[Failures, Failures]:
+    def _watch_closely(self, shard: Shard, action: Any, alone: bytes | str | None) -> tuple[Failures, Failures]:
         """`alone` is what the last copy gave in a rehearsal of this step, if there was one."""
         generator, others, began = torch.get_rng_state(), time.process_time() - time.thread_time(), time.perf_counter()
         _REACHED[threading.get_ident()] = reached = list[str]()
@@ -108,10 +109,14 @@ class Pace:
                 raise TiedError(f"they reach outside it ({reached[0]})")
             if not torch.equal(generator, torch.get_rng_state()):
                 raise TiedError("they draw from torch's global generator")
-            if alone is not None:
-                if alone != shard.latest(max(shard.views)):  # as through the state of a compiled library
-                    raise TiedError("one's step depends on the others'")
-                self.processes, self._shared, self._next_look = self._wanted, None, 0
+            if alone is not None and not isinstance(together := _gave(shard, answer), str):  # or else try again
+                if isinstance(alone, str):
+                    raise TiedError(f"they fail in a fork ({alone:.100})")
+                if alone != together:  # as through the state of a compiled library
+                    raise TiedError("one's step comes out otherwise without the others'")
+                assert shard.shared
+                shard.shared.part()
+                self.processes = self._wanted
                 self._say(shard, f"{self.processes} processes share the environments from here on.")
         return answer
 
@@ -119,7 +124,7 @@ class Pace:
         has_lasted = self._steps > self._next_look and self._seconds + self._watched >= _SECONDS_BEFORE_A_MOVE
         return has_lasted and shard.resets > self._resets and shard.all_play
 
-    def _rehearse(self, shard: Shard, action: Any) -> bytes:
+    def _rehearse(self, shard: Shard, action: Any) -> bytes | str:
         if self._on_other_threads > self._watched / 2:
             raise TiedError("they work on threads of their own")
         try:  # a fork has no GPU and no other thread, such as a JVM's
@@ -132,7 +137,9 @@ class Pace:
         try:
             yield
         except TiedError as reason:
-            self._shared, self._next_look = None, 0
+            if shard.shared:
+                shard.shared.forget()
+            shard.shared, self._next_look = None, 0
             cure = "If they can run side by side, give --num-workers."
             self._say(shard, f"The environments stay in this process, as {reason}. {cure}")
 
@@ -141,12 +148,24 @@ class Pace:
             say(f"A step takes {1000 * self._quickest / len(shard.views):.2g} ms. {text}")
 
 
-def _step_last_alone(shard: Shard, action: Any) -> bytes:
+def _handles() -> int:
+    """Open files and connections, but for logs, to which several processes can append."""
+    process = psutil.Process()
+    return process.num_fds() - sum(file.mode == "a" for file in process.open_files())
+
+
+def _step_last_alone(shard: Shard, action: Any) -> bytes | str:
+    logging.disable()  # the true step follows, and nothing is to be said twice
+    sys.stdout = sys.stderr = io.StringIO()
     torch.set_num_threads(1)
-    for failures in shard.part([last := max(shard.views)]).step(action):
-        for error in failures.values():
-            raise error
-    return shard.latest(last)
+    return _gave(shard, shard.part([max(shard.views)]).step(action))
+
+
+def _gave(shard: Shard, failures: tuple[Failures, Failures]) -> bytes | str:
+    """What the last copy's step gave, or its error."""
+    last = max(shard.views)
+    error = failures[0].get(last) or failures[1].get(last)
+    return shard.latest(last) if error is None else repr(error)
 
 
 @functools.cache

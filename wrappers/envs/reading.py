@@ -26,6 +26,7 @@ from wrappers.envs.real import is_atari
 from wrappers.envs.recipe import Recipe
 from wrappers.envs.rows import FirstRow
 from wrappers.envs.settings import EnvSettings, workers_asked_for
+from wrappers.envs.surroundings import CallersGenerators, Surroundings
 from wrappers.envs.task import Task
 from wrappers.envs.team import TeamEnv
 from wrappers.envs.unit_plans import plan_with_things
@@ -52,7 +53,12 @@ def read_task(args: EnvSettings, trained_on: dict[str, Any] | None = None) -> Ta
     """
     find_spec(args.env_id)  # imported once, before any worker is forked
     # Workers are forked from this process, so a simulator that may start only once must never start in it.
-    read = functools.partial(_read, Recipe(vars(args)), args, trained_on)
+    recipe = Recipe(vars(args))
+
+    def read() -> Task:
+        with CallersGenerators():  # so that what this copy draws is the same, and costs the run nothing, anywhere
+            return Surroundings(args.seed).call(functools.partial(_read, recipe, args), trained_on)
+
     return call_apart(read, in_a_worker=workers_asked_for(args.vectorization, args.num_workers) > 0)
 
 

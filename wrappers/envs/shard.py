@@ -13,6 +13,7 @@ import torch
 
 from wrappers.actions.layout import decodable
 from wrappers.envs.hosts import for_the_journey
+from wrappers.envs.sharing import Shared, excused
 from wrappers.envs.supervisor import require_own
 from wrappers.envs.surroundings import Surroundings
 from wrappers.envs.task import Task
@@ -54,6 +55,7 @@ class Shard:
         self._build, self._task = build, task
         self._type, self._pack = board_type(task, num_keys), struct.Struct(f"q{4 + num_keys}d").pack_into
         self.resets, self._count = 0, itertools.count(1)
+        self.shared: Shared | None = None  # for `auto`
         self.views: dict[int, ScriptView] = {}
         self._surroundings: dict[int, Surroundings] = {}
         self.attach(memory, bare)
@@ -84,11 +86,12 @@ class Shard:
         """What a copy's last step gave."""
         return self._board["outcome"][index].tobytes() + self._following[index].tobytes()
 
+    @excused()
     def open(self, copies: Mapping[int, tuple[int, int]]) -> Failures:
         """Build copies, each from its number and a seed for the global generators. The first failure ends that."""
         for index, (number, seed) in copies.items():
             with contextlib.suppress(Exception):  # a broken simulator may fail in closing too
-                self.close([index])
+                self._close([index])
             self._surroundings[index] = Surroundings(seed)
             if self._in_worker:
                 torch.default_generator.manual_seed(seed)  # or every worker would draw the same
@@ -102,6 +105,8 @@ class Shard:
         return {}
 
     def reset(self, indices: Collection[int]) -> Failures:
+        if self.shared and (self.resets + len(indices)).bit_length() > self.resets.bit_length():  # ever more rarely
+            self.shared.look()
         failures, self.resets = {}, self.resets + len(indices)
         for index in indices:
             record = self._board[index]
@@ -138,10 +143,16 @@ class Shard:
                 going_on.append(index)
         return failures, self.reset(going_on) if going_on else {}
 
+    @excused()
     def close(self, indices: Collection[int] | None = None) -> None:
+        if self.shared and indices is None:
+            self.shared.forget()
+        self._close(list(self.views) if indices is None else indices)
+
+    def _close(self, indices: Collection[int]) -> None:
         """Each is closed even if another raises."""
         with contextlib.ExitStack() as closing:
-            for index in self.views.keys() & (self.views if indices is None else indices):
+            for index in self.views.keys() & indices:
                 closing.callback(self._surroundings[index].call, operator.methodcaller("close"), self.views.pop(index))
 
     def _reported(self, index: int, error: Exception) -> Exception:

@@ -75,11 +75,11 @@ class CallersGenerators:
     """Within it, copies may take over the global generators. Afterwards they are the caller's again."""
 
     def __enter__(self) -> None:
-        self._numpy, self._python = _get_bit_generator(), _PYTHON_STATE.tobytes()
+        self._numpy, self._python, self._spare = _get_bit_generator(), _PYTHON_STATE.tobytes(), _PYTHON.gauss_next
 
     def __exit__(self, *_: object) -> None:
         _set_bit_generator(self._numpy)
-        _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, None
+        _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, self._spare
 
 
 def refuse(stop: SystemExit) -> NoReturn:

@@ -169,10 +169,13 @@ def test_a_first_step_that_compiles_is_not_taken_for_the_speed(check, monkeypatc
     assert "Speed: 0.977 ms a step, resets included, over 400 steps" in check(Compiling, "--share-envs")[0]
 
 
-def test_notes_on_a_missing_limit_and_slow_steps(check, monkeypatch):
+@pytest.mark.parametrize(("may_fork", "workers"), [(True, None), (False, 3)])
+def test_notes_on_a_missing_limit_and_slow_steps(check, monkeypatch, may_fork, workers):
+    monkeypatch.setattr("wrappers.commands.check.may_fork", lambda: may_fork)
+    monkeypatch.setattr("wrappers.commands.check.available_cores", lambda: 3)
     monkeypatch.setattr("wrappers.commands.check._SLOW_STEP_SECONDS", 0)
     _, _, notes, args = check(Tightrope)
-    assert ("no time limit in sight" in notes, args.num_workers >= 2) == (True, True)
+    assert ("no time limit in sight" in notes, "Steps are slow" in notes, args.num_workers) == (True, True, workers)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
-"""Simulators for `--vectorization auto` to judge. Only those with no `habit` can be parted without a change."""
+"""Simulators for `--vectorization auto` to judge. A `habit` may tie their copies together."""
 
+import functools
+import logging
 import os
 import random
 import threading
@@ -11,6 +13,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 TABLE = np.asfortranarray(np.arange(20_000.0).reshape(100, -1))
+RANDOM, CRASHES, HANDLER = np.random.default_rng(0), [], logging.NullHandler()
 
 
 class Plant(gym.Env):
@@ -18,11 +21,14 @@ class Plant(gym.Env):
 
     action_space = Tuple((Discrete(3), Box(0, 9, (2,))))
     observation_space = Dict(level=Box(-np.inf, np.inf, (2,)), gear=Discrete(3))
-    ended = 0
+    ended = built = 0
 
     def __init__(self, habit=""):
         self.habit, self.world, self.home = habit, np.random.normal(), os.getpid()
         self.clock = (step for step in range(10**6))  # as SimPy's processes are
+        Plant.built += 1
+        self.tariff, self.names = functools.cache(lambda gear: 2 * gear), {"pump": 1}.keys()
+        self.log = logging.FileHandler("plant.log") if habit == "log" else None
         self.lock = threading.Lock() if habit == "lock" else None
         self.handle = os.open(os.devnull, os.O_RDONLY) if habit == "handle" else None
 
@@ -41,6 +47,13 @@ class Plant(gym.Env):
         is_over = random.random() < 0.2
         if self.habit == "counts" and is_over:
             Plant.ended += 1
+        if self.habit == "generator":
+            RANDOM.random()
+        if self.habit == "late" and os.getpid() != self.home:
+            CRASHES.append(self.tariff(is_over))
+        if self.log:
+            (logger := logging.getLogger("plant")).handlers = [self.log]
+            logger.warning("step")
         if self.habit == "file":
             Path("deck").write_text("1")
         if self.habit == "device" and os.getpid() != self.home:
@@ -52,6 +65,8 @@ class Plant(gym.Env):
         return observation, float(action[0] + action[1].sum() + noise), is_over, False, info
 
     def close(self):
+        if self.log:
+            self.log.close()
         if self.handle is not None:
             os.close(self.handle)
 

@@ -6,6 +6,7 @@ import multiprocessing
 import random
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,8 +38,8 @@ def _every_step_is_slow(monkeypatch):
 def play(env_id=slow.Plant, **settings):
     """All that five copies give in training and then in scoring, and the number of workers at the end."""
     args, seen = Args(env_id=env_id, **settings), []
-    task = read_task(args)
     random.seed(0)
+    task = read_task(args)
     with contextlib.closing(Environments(args, task, 5, training=True)) as envs:
         envs.reset(3)
         for number in range(50):
@@ -83,13 +84,12 @@ def test_a_run_that_moves_its_copies_is_the_run_that_does_not(capsys):
     [
         ("lock", {}, "more than data"),
         ("handle", {}, "keep a file or a connection open"),
-        ("counts", {}, "change something that they share"),
+        ("counts", {}, "they change Plant.ended"),
         ("file", {}, "writing a file"),
         ("device", {}, "fail in a fork"),
-        ("library", {}, "depends on the others'"),
+        ("library", {}, "without the others'"),
         ("torch", {}, "torch's global generator"),
-        ("", {"RANDOM": np.random.default_rng(0)}, "share a random generator"),
-        ("", {"CRASHES": []}, "may yet fill"),
+        ("generator", {}, "slow.RANDOM"),
         ("", {"SERVER": sys.__stdin__}, "more than data"),
         (object(), {}, "objects of your program"),
     ],
@@ -100,6 +100,35 @@ def test_copies_that_might_play_otherwise_apart_stay_together(habit, variables, 
         monkeypatch.setattr(slow, name, value, raising=False)
     assert play(env_kwargs={"habit": habit})[1] == 0
     assert reason in capsys.readouterr().out
+
+
+@on_linux
+def test_an_error_that_comes_in_any_process_only_puts_the_move_off(monkeypatch):
+    args = Args(env_id=slow.Echo)
+    monkeypatch.setattr(pace.Pace, "_is_due", lambda *_: True)
+    with contextlib.closing(Environments(args, read_task(args), 2, supervisor=supervisor.Supervisor(1))) as envs:
+        envs.reset(0)
+        for choice in 0, 0, 0, 0, 3, 0, 0:  # the fifth step is the first to be rehearsed
+            envs.step(np.array([[0], [choice]]), np.empty((2, 0)))
+        assert len(multiprocessing.active_children()) == 1
+
+
+@on_linux
+def test_copies_that_log_move_and_log_each_step_once():
+    assert play(env_kwargs={"habit": "log"})[1] == 2
+    lines = Path("plant.log").read_text()
+    play(env_kwargs={"habit": "log"}, vectorization="sync")
+    assert Path("plant.log").read_text() == 2 * lines != ""
+
+
+@on_linux
+@pytest.mark.parametrize(("habit", "warnings"), [("late", 1), ("", 0)])
+def test_a_change_after_the_move_is_reported_once_unless_it_comes_from_opening_a_copy(habit, warnings, capfd):
+    args = Args(env_id=slow.Plant, env_kwargs={"habit": habit}, num_envs=4, total_timesteps=200, eval_episodes=4)
+    train(args)
+    said = capfd.readouterr().out
+    assert "3 processes share" in said
+    assert said.count("has changed in one of them") == said.count("slow.CRASHES has changed") == warnings
 
 
 @on_linux
@@ -161,6 +190,7 @@ def test_copies_that_share_a_worker_have_their_own_numbers():
 
 
 def test_each_copy_has_its_own_global_generators_and_the_caller_keeps_its():
+    random.gauss()  # which keeps a second number for the next call
     before, drawn = (random.getstate(), np.random.get_bit_generator()), {1: [], 2: []}
     with CallersGenerators():
         own = {seed: Surroundings(seed) for seed in drawn}

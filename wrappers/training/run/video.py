@@ -14,6 +14,7 @@ import torch
 from wrappers.actions.layout import decodable
 from wrappers.envs.policy import BatchPolicy, StatefulPolicy
 from wrappers.envs.recipe import Recipe
+from wrappers.envs.sharing import excused
 from wrappers.envs.surroundings import OwnFolder
 from wrappers.envs.task import Task
 from wrappers.envs.view import ScriptView
@@ -28,6 +29,7 @@ _MIN_SIDE = 240
 class Camera:
     """One more copy of the environment, and the only one that draws. Building it shows whether it can."""
 
+    @excused()
     def __init__(self, args: RunArgs, task: Task, device: torch.device, number: int = 0) -> None:
         if not importlib.util.find_spec("imageio_ffmpeg"):
             raise UsageError(
@@ -48,6 +50,7 @@ class Camera:
             cleanup.pop_all()
         self._device, self._fps = device, float(self._env.metadata.get("render_fps") or 30)
 
+    @excused()
     def record(self, policy: BatchPolicy, seed: int, path: Path, each_step: Callable[[], None]) -> None:
         """Write an MP4 of whole episodes that lasts a few seconds, or of the first minute of a long one."""
         import imageio_ffmpeg  # type: ignore[import-untyped]
@@ -69,6 +72,7 @@ class Camera:
                     raise UsageError(f"render() changed its size from {first.shape} to {frame.shape}.")
                 writer.send(frame)
 
+    @excused()
     def close(self) -> None:
         with self._folder:
             self._env.close()
