@@ -62,7 +62,7 @@ __all__ = ["Args", "load_policy", "train"]
 QUICK = {  # for small tasks, which these presets solve in seconds
     "total_timesteps": 100_000, "num_envs": 16, "num_steps": 32, "num_minibatches": 2, "update_epochs": 8,
     "observation_scaling": "standardise", "initial_log_std": -0.5, "mixture_components": 1, "learning_rate": 2e-3,
-    "max_grad_norm": 0.5, "gamma": 0.99, "gae_lambda": 0.9, "advantage_memory": 1, "parameter_ent_coef": None,
+    "gamma": 0.99, "gae_lambda": 0.9, "advantage_memory": 1, "parameter_ent_coef": None,
     "target_entropy": 0.0, "greedy_share": 0.0, "group_size": 1, "log_frequency": 1000,
 }
 CLASSIC = QUICK | {
@@ -110,7 +110,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 }
 # fmt: on
 WARM_START = {"fade_penalties": False, "learning_rate": 2e-3}  # for --init-from and --teacher
-TAUGHT = {"update_epochs": 10, "parameter_ent_coef": 0.01, "target_entropy": 0.0}  # and for --teacher alone
+TAUGHT = {"update_epochs": 10, "parameter_ent_coef": 0.01, "target_entropy": 0.0, "max_grad_norm": None}  # --teacher
 SEARCH_SPACE = {  # for `hybridrl tune`
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
     "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
@@ -179,8 +179,8 @@ class Args(RunArgs):
     """Adam's rate"""
     anneal_lr: bool = True
     """lower the learning rate linearly to 0 over the run"""
-    max_grad_norm: Positive | None = None
-    """limit of the gradient's norm, over the actor and the critic; with one, rare disasters count too little"""
+    max_grad_norm: Positive | None = 0.5
+    """limit of the whole gradient's norm, for advantages of the usual size; rare disasters lift it"""
     target_kl: Positive | None = None
     """skip a rollout's remaining epochs once one has a mean KL divergence above this"""
 
@@ -482,6 +482,8 @@ class Agent(nn.Module):
 
 # Losses and targets. T is the length of a rollout, and N the number of copies of the environment.
 
+MAX_RATIO = 3.0  # or one from a narrow Gaussian could wreck the policy (Ye et al., arXiv 1912.09729)
+
 
 def generalised_advantages(
     reward: Tensor,
@@ -514,8 +516,9 @@ def standardised(advantage: Tensor) -> Tensor:
     return (advantage - mean) / (deviation + 1e-8)
 
 
-def policy_loss(ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
-    """Minus PPO's Eq. 7, for each column of probability ratios [B, ratios], added up as in H-PPO."""
+def policy_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
+    """Minus PPO's Eq. 7, for each column of log-ratios [B, ratios], added up as in H-PPO."""
+    ratio = log_ratio.clamp(max=math.log(MAX_RATIO)).exp()
     clipped, advantage = ratio.clamp(1 - clip_coef, 1 + clip_coef), advantage[:, None]
     return -torch.minimum(ratio * advantage, clipped * advantage).sum() / len(ratio)
 
@@ -602,7 +605,7 @@ class Learner(nn.Module):
         args, old, advice = self.args, Samples(*columns[:6]), columns[6:]
         log_prob, choice_entropy, parameter_entropy, value = self.agent.score(old.state, old.choice, old.parameters)
         log_ratio, advantage = log_prob - old.log_prob, standardised(old.advantage) if args.norm_adv else old.advantage
-        actor = policy_loss(log_ratio.exp(), advantage, args.clip_coef)
+        actor = policy_loss(log_ratio, advantage, args.clip_coef)
         if advice:  # the policy is held near its teacher
             observation, choice, parameters, hold = advice
             imitation, _ = imitation_loss(
@@ -611,10 +614,12 @@ class Learner(nn.Module):
             actor = actor + 0.3 * hold * imitation
         critic = F.mse_loss(value, old.value_target) / 2
         bonus = (self.ent_coef * choice_entropy + self.parameter_ent_coef * parameter_entropy).mean()
+        weight = self.batch_weight(old.advantage)
         self.optimiser.zero_grad()
-        (self.batch_weight(old.advantage) * (actor - bonus) + args.vf_coef * critic).backward()
-        if args.max_grad_norm:
-            nn.utils.clip_grad_norm_(self.weights, args.max_grad_norm)
+        (weight * (actor - bonus) + args.vf_coef * critic).backward()
+        if args.max_grad_norm and not self.scale_reward.has_large_penalties:  # which would then count too little
+            norm = nn.utils.get_total_norm([each.grad for each in self.weights if each.grad is not None])
+            nn.utils.clip_grads_with_norm_(self.weights, args.max_grad_norm, norm / weight)
         self.optimiser.step()
         entropy = (choice_entropy + parameter_entropy).mean()
         losses = {"losses/policy_loss": actor, "losses/value_loss": critic, "losses/entropy": entropy}

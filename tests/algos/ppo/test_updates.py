@@ -122,10 +122,17 @@ def test_the_choice_and_the_parameters_are_clipped_apart():
     assert losses["losses/policy_loss"].item() == pytest.approx(-(1.15 + 1.15))
 
 
-def test_the_gradient_norm_is_limited():
-    learner = make_learner(max_grad_norm=0.01)
-    learner.update(*minibatch(learner))
-    assert torch.cat([weight.grad.flatten() for weight in learner.weights]).norm().item() == pytest.approx(0.01, 1e-3)
+def test_the_gradient_norm_is_limited_by_the_size_of_the_advantages_until_there_are_disasters():
+    learner = make_learner(max_grad_norm=0.01, advantage_memory=4)
+    samples = minibatch(learner, advantage=torch.tensor([-1.0, 1.0] * 32))
+
+    def norm(size):
+        learner.update(*samples._replace(advantage=size * samples.advantage))
+        return torch.cat([weight.grad.flatten() for weight in learner.weights]).norm().item()
+
+    assert [norm(1), norm(3)] == pytest.approx([0.01, 0.01 * 3 / math.sqrt(1 + (9 - 1) / 4)], 1e-3)
+    learner.scale_reward.has_large_penalties = True
+    assert norm(1) > 0.1
 
 
 @pytest.mark.parametrize("anneal_lr", [True, False])
@@ -139,7 +146,7 @@ def test_schedules(anneal_lr):
 
 def test_a_minibatch_pulls_on_the_actor_by_the_size_of_its_advantages():
     def gradient(memory):
-        learner = make_learner(advantage_memory=memory, learning_rate=1e-12)
+        learner = make_learner(advantage_memory=memory, learning_rate=1e-12, max_grad_norm=None)
         samples = minibatch(learner, advantage=torch.tensor([-1.0, 1.0] * 32))
         for size in 1, 3:
             learner.update(*samples._replace(advantage=size * samples.advantage))

@@ -158,4 +158,4 @@ def minibatches(columns: Sequence[Tensor], size: int) -> Iterator[tuple[Tensor, 
     """
     count = len(columns[0]) // size
     order = torch.randperm(len(columns[0]), device=columns[0].device)[: count * size]
-    return zip(*(column.index_select(0, order).unflatten(0, (count, size)) for column in columns), strict=True)
+    return (tuple(column.index_select(0, rows) for column in columns) for rows in order.view(count, size))
