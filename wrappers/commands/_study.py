@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +35,7 @@ class Study:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._storage = open_journal(self.folder / JOURNAL)
         seed = (self.seed + _FIRST_TRIAL_SEED + sampler_seed) % 2**32
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            sampler = optuna.samplers.TPESampler(
-                n_startup_trials=_RANDOM_TRIALS,
-                seed=seed,
-                constant_liar=True,
-                constraints_func=(lambda trial: [excess_of(trial)]) if description["settings"].get("limit") else None,
-            )
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed, constant_liar=True)
         self.optuna = optuna.create_study(
             storage=self._storage,
             study_name=NAME,
@@ -139,7 +132,8 @@ class Study:
         try:
             with on_validation(prune):
                 summary = self.script.module.train(args)
-            trial.set_user_attr("limit_excess", summary.get("limit_excess", 0.0))
+            if args.limit:
+                trial.set_constraint("limit_excess", summary["limit_excess"])
             self.optuna.tell(trial, summary["eval_return"])
         except optuna.TrialPruned:  # which spares it the final evaluation
             self.optuna.tell(trial, state=TrialState.PRUNED)
@@ -150,7 +144,7 @@ class Study:
 
 
 def excess_of(trial: FrozenTrial) -> float:
-    return trial.user_attrs.get("limit_excess", 0.0)
+    return sum(trial.constraints.values(), 0.0)
 
 
 def changes_of(trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:

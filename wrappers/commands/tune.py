@@ -82,7 +82,7 @@ def main(argv: Sequence[str]) -> None:
             say(
                 "The earlier trials may be of other code. They steer the search, and the verdict rests on today's code."
             )
-        if not 0 < settings["eval_frequency"] < settings["total_timesteps"]:
+        if not (settings["limit"] or 0 < settings["eval_frequency"] < settings["total_timesteps"]):
             say("No trial can be pruned, as none has a validation. A lower --eval-frequency would allow that.")
         (output / "verdict.json").unlink(missing_ok=True)
         with inputs.kept_in(output):
@@ -243,8 +243,9 @@ def judge(experiments: Sequence[Experiment]) -> tuple[int, dict[str, Any]]:
         found = (
             f"{label} is over a limit on {experiments[best].over_limit} seeds, and {start.label} on {start.over_limit}."
         )
-        text = f"Tuning {'helped' if helped else 'did not help'}: {found}"
-        return best if experiments[best].rank() > start.rank() else 0, {"helped": helped, "text": text}
+        kept = best if experiments[best].rank() > start.rank() else 0
+        outcome = "helped" if helped else "gave no clear gain" if kept else "did not help"
+        return kept, {"helped": helped, "text": f"Tuning {outcome}: {found}"}
     # Each finalist is one more chance to win by luck, so the interval is widened for their number (Bonferroni).
     mean, low, high = experiments[best].gain_over(start, 1 - 0.05 / len(finalists))
     interval = "one seed gives no interval" if math.isnan(low) else f"95% interval {number(low)} to {number(high)}"

@@ -15,6 +15,7 @@ from wrappers.commands import jobs, main, tune
 from wrappers.commands._scripts import Script
 from wrappers.commands._search_space import SearchSpace
 from wrappers.commands._seeds import Experiment
+from wrappers.commands._study import Study, excess_of
 from wrappers.training import read_metrics
 
 BRIEF = ["--output", "study", "--seeds", "2", "--finalists", "1"]
@@ -252,6 +253,13 @@ def test_a_limit_comes_before_return(excesses, winner, helped, tmp_path):
     assert f"Best within the limits: {'ab'[winner]}." in tune.report(both, tmp_path)
 
 
+def test_a_finalist_that_is_only_nearer_to_a_limit_is_no_clear_gain():
+    found, verdict = tune.judge([experiment("a", [1, 1], limit_excess=0.5), experiment("b", [1, 1], limit_excess=0.2)])
+    assert (found, verdict["helped"]) == (1, False)
+    assert verdict["text"].startswith("Tuning gave no clear gain")
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_trials_over_a_limit_are_the_last_to_become_finalists(aim, in_process):
     Path("limited.py").write_text(
         Path(aim)
@@ -263,6 +271,7 @@ def test_trials_over_a_limit_are_the_last_to_become_finalists(aim, in_process):
     flags = "--limit cost=0.1 --trials 6 --finalists 1 --seeds 1 --output study --baseline numpy:zeros_like"
     main(["tune", "limited.py", *flags.split()])
     assert read("best.json").get("aim", 0) <= 0.1
+    assert {excess_of(trial) > 0 for trial in Study(Path("study")).trials().values()} == {False, True}
     table = Path("study/table.txt").read_text()
     assert "over a limit" not in table
     assert "the preset less the baseline's 0.5: 0, winning 0% of the episodes." in table
