@@ -12,6 +12,7 @@ from typing import get_type_hints
 
 import numpy as np
 import torch
+from gymnasium import spaces
 
 from wrappers.commands import _advice, _habits
 from wrappers.commands._habits import ONE_COPY, Finding
@@ -156,6 +157,9 @@ def _describe(trial: Trial) -> None:
 
 
 def _range(parts: list[Reading]) -> str:
+    if len(parts) == 1 and isinstance(space := parts[0].space, spaces.Discrete):  # whose numbers are one-hot
+        seen = space.start + np.flatnonzero(parts[0].most)
+        return f"from {seen[0]} to {seen[-1]}"
     least, most, offsets = (np.concatenate(column) for column in list(zip(*parts, strict=True))[2:])
     low, high = (least + offsets).argmin(), (most + offsets).argmax()
     return f"from {_habits.shown(least[low], offsets[low])} to {_habits.shown(most[high], offsets[high])}"

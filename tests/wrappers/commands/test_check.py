@@ -59,6 +59,10 @@ def test_a_sound_environment_is_described(check):
     assert (problems, notes, args.env_id, args.env_kwargs) == ("", "", name_of(Clock), {"length": 4})
 
 
+def test_a_discrete_reading_is_shown_by_its_values(check):
+    assert "hour from 0 to 23" in check("benchmark.applied:Energy-v0")[0]
+
+
 def test_masks_are_obeyed_by_gymnasiums_checker_too(check):
     report, problems, notes, _ = check("tests.tasks:Market-v0")  # which asserts that the stall is open
     assert "Masks: they allow" in report

@@ -17,12 +17,13 @@ _SURE, _LARGE_GAIN, _LARGE_LOSS = 3.0, 0.1, 0.2
 _RARE_SUCCESS = 0.05
 _NO_SCORE = Score(np.zeros(0), np.zeros(0))
 _ASK_CHECK = "`hybridrl check` finds faults in the environment, and tells whether it needs memory or another script."
+_POINT_TO_CHECK = {"no_better_than_random", "worse_than_baseline", "worse_than_teacher", "worse_than_constant"}
 _KEEP_THE_RULE = "did better than the policy. Keep using the rule"
 _WHEN_BEATEN = {
-    "baseline": f"The baseline {_KEEP_THE_RULE}, or start from it with --teacher. {_ASK_CHECK}",
-    "teacher": f"The teacher {_KEEP_THE_RULE}. {_ASK_CHECK}",
+    "baseline": f"The baseline {_KEEP_THE_RULE}, or start from it with --teacher.",
+    "teacher": f"The teacher {_KEEP_THE_RULE}.",
     "constant": "Doing nothing, with every choice and number at its value nearest 0, did better than the policy. "
-    f"{_ASK_CHECK} Or start from a rule with --teacher.",
+    "You can start from a rule with --teacher.",
 }
 
 
@@ -74,7 +75,7 @@ class Verdict:
                 "Episodes that went on with no time limit in sight were cut, and their environments played no more. "
                 "Set --max-episode-steps to choose their length, and to compare one score with another."
             )
-        lines += self.findings.values()
+        lines += [*self.findings.values(), *[_ASK_CHECK] * bool(_POINT_TO_CHECK & self.findings.keys())]
         return "\n".join(lines + ["docs/troubleshooting.md has more on what to try."] * bool(self.findings))
 
     def _look(self, stopped: bool) -> dict[str, str | None]:
@@ -110,7 +111,7 @@ class Verdict:
         # Episodes that began alike may share their luck, and then their differences are the surer guide.
         if (paired := final.minus(random)) and paired.error is not None and paired.mean > _SURE * paired.error:
             return None
-        return f"The policy is no better than random play, as far as these episodes show. {_ASK_CHECK}"
+        return "The policy is no better than random play, as far as these episodes show."
 
     def _worse_than(self, name: str) -> str | None:
         final, rival, limit = self._final, self._rivals.get(name), self._args.limit

@@ -157,6 +157,12 @@ def test_each_finding_names_what_to_try(curve, final, more, name, cure):
     assert found.lines(1.0).endswith("docs/troubleshooting.md has more on what to try.")
 
 
+def test_two_findings_point_to_check_once():
+    found = Verdict(ppo.Args(), noisy(0), {"random": noisy(0), "constant": noisy(9)}, History(), 1000, False)
+    assert list(found.findings) == ["no_better_than_random", "worse_than_constant"]
+    assert found.lines(1.0).count("`hybridrl check`") == 1
+
+
 def test_sampling_is_named_where_it_matches_random_play_but_not_where_both_are_far_below():
     assert next(iter(verdict([], noisy(-50), noisy(-9), noisy(-12)).findings)) == "sampling_did_better"
     assert list(verdict([], noisy(-50), noisy(-9), noisy(-35)).findings) == ["no_better_than_random"]
