@@ -157,8 +157,8 @@ def _describe(trial: Trial) -> None:
 
 
 def _range(parts: list[Reading]) -> str:
-    if len(parts) == 1 and isinstance(space := parts[0].space, spaces.Discrete):  # whose numbers are one-hot
-        seen = space.start + np.flatnonzero(parts[0].most)
+    if len(parts) == 1 and isinstance(space := parts[0].space, spaces.Discrete) and parts[0].most.any():
+        seen = space.start + np.flatnonzero(parts[0].most)  # it is one-hot, or all 0 in an empty place
         return f"from {seen[0]} to {seen[-1]}"
     least, most, offsets = (np.concatenate(column) for column in list(zip(*parts, strict=True))[2:])
     low, high = (least + offsets).argmin(), (most + offsets).argmax()
