@@ -482,8 +482,6 @@ class Agent(nn.Module):
 
 # Losses and targets. T is the length of a rollout, and N the number of copies of the environment.
 
-MAX_RATIO = 3.0  # or one from a narrow Gaussian could wreck the policy (Ye et al., arXiv 1912.09729)
-
 
 def generalised_advantages(
     reward: Tensor,
@@ -516,9 +514,8 @@ def standardised(advantage: Tensor) -> Tensor:
     return (advantage - mean) / (deviation + 1e-8)
 
 
-def policy_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
-    """Minus PPO's Eq. 7, for each column of log-ratios [B, ratios], added up as in H-PPO."""
-    ratio = log_ratio.clamp(max=math.log(MAX_RATIO)).exp()
+def policy_loss(ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
+    """Minus PPO's Eq. 7, for each column of probability ratios [B, ratios], added up as in H-PPO."""
     clipped, advantage = ratio.clamp(1 - clip_coef, 1 + clip_coef), advantage[:, None]
     return -torch.minimum(ratio * advantage, clipped * advantage).sum() / len(ratio)
 
@@ -605,7 +602,7 @@ class Learner(nn.Module):
         args, old, advice = self.args, Samples(*columns[:6]), columns[6:]
         log_prob, choice_entropy, parameter_entropy, value = self.agent.score(old.state, old.choice, old.parameters)
         log_ratio, advantage = log_prob - old.log_prob, standardised(old.advantage) if args.norm_adv else old.advantage
-        actor = policy_loss(log_ratio, advantage, args.clip_coef)
+        actor = policy_loss(log_ratio.exp(), advantage, args.clip_coef)
         if advice:  # the policy is held near its teacher
             observation, choice, parameters, hold = advice
             imitation, _ = imitation_loss(

@@ -1,7 +1,6 @@
 """From the same weights and rollout, the advantages and an update are those of `ppo.py` with the same numbers."""
 
 import dataclasses
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -67,7 +66,6 @@ def rollout(agent):
     return steps
 
 
-@mock.patch.object(ppo, "MAX_RATIO", np.inf)  # which the paper lacks
 def compare_an_update(masked=False, both=None, **changes):
     torch.manual_seed(0)
     task, settings = Task(Box(-2, 6, (4,)), ActionLayout(HYBRID), masked), SMALL | (both or {})
