@@ -50,8 +50,8 @@ def main(args: Args) -> None:
         raise UsageError("Give at least 256 --steps, and 1 or more --turns.")
     measures: dict[str, Callable[[str, int, int], float]] = {
         "Stepping": stepping,
-        "Training `ppo.py`": training,
-        "The same with `--compile`": functools.partial(training, compiled=True),
+        "Training `ppo.py` eagerly": training,
+        "The same, compiled": functools.partial(training, compiled=True),
     }
     print("| Timed | Environments | Separate copies | One batch | Ratio |\n|---|--:|--:|--:|--:|")
     for (name, measure), num_envs in itertools.product(measures.items(), (32, 256)):

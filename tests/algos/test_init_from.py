@@ -162,9 +162,9 @@ class PricedLamps(Lamps):
 
 def test_like_units_may_have_other_constants_too(monkeypatch):
     train_tiny("ppo_units", "old", env_id=PricedLamps, env_kwargs={"rating": 4.0, "price": 1.0})
-    explored = record_calls(monkeypatch, script("ppo_units").Agent, "explore")
+    explored = record_calls(monkeypatch, script("ppo_units").Agent, "choose")
     go_on("ppo_units", env_kwargs={"rating": 30.0, "price": 9.0})
-    assert max(features.abs().max() for _, state, _ in explored for features in state if features.numel()) < 1e-6
+    assert max(features.abs().max() for _, (state, *_), _ in explored for features in state if features.numel()) < 1e-6
 
 
 def test_like_units_may_change_in_number():

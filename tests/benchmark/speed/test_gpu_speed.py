@@ -17,9 +17,11 @@ def test_every_script_has_a_case():
 
 def test_a_turn_runs_once_without_graphs_once_with_them_and_once_with_the_peer(monkeypatch):
     captured = []
-    monkeypatch.setattr(ppo, "graphed", lambda function, _: captured.append(function.__name__) or function)
+    monkeypatch.setattr(
+        ppo, "graphed", lambda function, _: captured.append(getattr(function, "func", function).__name__) or function
+    )
     assert len(gpu_speed.one_turn(ppo, "CartPole-v1", 512, "cpu")) == 3
-    assert captured == ["explore", "update"]
+    assert captured == ["explore", "update", "act"]
 
 
 def test_the_ratios_are_of_the_graphed_speed():

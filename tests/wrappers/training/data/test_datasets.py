@@ -82,7 +82,7 @@ def test_actions_are_encoded_onto_the_bounds_in_infos_and_the_ranges_are_the_dat
     record(task, episode(actions=np.float32([[20], [2]]), infos={"action_bounds": bounds}))
     data = read(NAME, task)
     assert (data.observation.tolist(), data.parameters.tolist()) == ([[0, 10, 20], [1, 0, 8]], [[1], [-0.5]])
-    assert task.ranges.to_data()["observation"] == [[0], [1], [1]]
+    assert task.ranges.to_data()["observation"] == [[0], [1], [1], [np.inf]]
 
 
 def test_masks_come_from_infos():

@@ -26,7 +26,9 @@ from tests.wrappers.training.run.test_run import steps_logged, stop_at
 from tests.wrappers.training.simulators import Wanderer
 from tests.wrappers.training.toy import Args, train
 from wrappers import UsageError
-from wrappers.training import graphed, parse_args
+from wrappers.training import parse_args
+from wrappers.training.accelerate.cuda_graphs import CudaGraphs
+from wrappers.training.accelerate.replayed import Replayed
 
 
 @pytest.mark.parametrize("vectorization", ["sync", "async"])
@@ -174,7 +176,7 @@ def test_a_graph_that_cannot_be_captured_runs_eagerly(monkeypatch, capsys):
     monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock())
     cuda.graph.side_effect = RuntimeError("operation not permitted when stream is capturing")
     count = torch.zeros(())
-    step = graphed(lambda by: count.add_(by).clone(), torch.device("cuda"))
+    step = Replayed(lambda by: count.add_(by).clone(), count.device, CudaGraphs())
     assert [step(torch.tensor(2.0)).item() for _ in range(6)] == [2, 4, 6, 8, 10, 12]
     assert (cuda.graph.call_count, capsys.readouterr().out.count("goes on eagerly")) == (1, 1)
 
