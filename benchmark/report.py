@@ -246,7 +246,8 @@ def ablation_table(results: Results, pattern: str) -> str:
             mean, low, high = gain(same_seeds.scores, without.scores)
             spread = "" if math.isnan(low) else f" ({number(low)} to {number(high)})"
             difference = "" if math.isnan(mean) else number(mean) + spread
-            rows.append([f"`{whole_name}`", part, *sides[0], *sides[1], difference])
+            mark = "§" * (len({run.get("commit") for run in (*same_seeds.runs, *without.runs)}) > 1)
+            rows.append([f"`{whole_name}`", part + mark, *sides[0], *sides[1], difference])
     return table(["Suite", "Part", "With it, by seed", "Steps", "Without it", "Steps", "Gain (95% interval)"], rows)
 
 

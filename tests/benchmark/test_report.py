@@ -111,6 +111,12 @@ def test_an_ablation_stands_beside_the_same_seeds_of_its_suite():
     ]
 
 
+def test_an_ablation_across_commits_is_marked():
+    results = result("hyar-goal", [{"eval_success": 0.9, "commit": "new"}])
+    results |= result("hyar-goal-without-waves", [{"eval_success": 0.5, "commit": "old"}])
+    assert "| waves§ |" in report.ablations(results)
+
+
 def test_a_suite_may_start_from_a_later_seed_and_the_table_says_which():
     suite = read_suites()["hyar-goal-budget"]
     assert list(suite.seeds) == [6, 7, 8, 9, 10]
