@@ -573,8 +573,8 @@ class Learner:
         discount = rollout.discount(self.gamma(rollout.longest_episode), args.discount_by_duration)
         ends = rollout["terminated"], rollout["truncated"]
         advantage = generalised_advantages(rollout["reward"], value, next_value, *ends, discount, self.gae_lambda)
-        advantage = without_luck(advantage, rollout.others(advantage))
-        returns, advantage = rollout.ripe(value + advantage).flatten(), rollout.ripe(advantage).flatten()
+        returns = rollout.ripe(value + advantage).flatten()  # luck and all, for a group also shares the critic's errors
+        advantage = rollout.ripe(without_luck(advantage, rollout.others(advantage))).flatten()
 
         weight = torch.where(agent.return_std > 0, 1 / MEMORY, 1.0)  # the first rollout sets the scale
         agent.return_mean.lerp_(returns.mean(), weight)
