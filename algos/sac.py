@@ -287,12 +287,16 @@ def actor_loss(value: Tensor, log_prob: Tensor) -> Tensor:
     return -(value + (value - others).detach() * log_prob).mean()
 
 
-def imitation_loss(agent: Agent, examples: Batch) -> Tensor:
-    """The cross-entropy of the examples' choices, and the squared error of the parameters that go with them."""
+def imitation_loss(agent: Agent, examples: Batch, strictness: Tensor | float = 0) -> Tensor:
+    """The cross-entropy of the examples' choices, and the squared error of the parameters that go with them.
+
+    A squared error leaves room for gains, but blurs a rule's thresholds. `strictness` adds the absolute error.
+    """
     features, choices = agent.torso(agent.scale(examples.observation)), examples.choice.view(len(examples.reward), -1)
     log_probs = agent.categoricals.log_probs(agent.logits(features), agent.task.allowed(examples.observation))
     errors = (agent.slots(choices) >= 0) * (agent.gaussian(features, choices)[0].tanh() - examples.parameters)
-    return (10 * errors.square().sum() - log_probs.gather(1, agent.categoricals.places(choices)).sum()) / len(choices)
+    distance = 10 * errors.square().sum() + strictness * errors.abs().sum()
+    return (distance - log_probs.gather(1, agent.categoricals.places(choices)).sum()) / len(choices)
 
 
 class Learner(nn.Module):
@@ -308,6 +312,7 @@ class Learner(nn.Module):
             gamma_for(agent.task, args.gamma, 0.98), may_centre=not args.discount_by_duration
         )
         self.imitation_weight, self.target_entropy = (nn.Buffer(torch.zeros(n), persistent=False) for n in ((), 2))
+        self.strictness = nn.Buffer(torch.zeros(()), persistent=False)
         self.returns = nn.Buffer(torch.zeros(2))  # the teacher's, and the agent's once it has explored
         self.to(device)
         self.replay = Replay(
@@ -329,14 +334,15 @@ class Learner(nn.Module):
             parts["examples"] = Fingerprint(self.examples) if self.args.dataset else self.examples
         return parts | {"learner": self}
 
-    def follow_schedules(self, progress: float, rate: float, held: float = 1) -> dict[str, float]:
-        """`rate` multiplies the learning rate, and as `held` falls to 0, imitation falls to a tenth."""
+    def follow_schedules(self, progress: float, rate: float, held: float = 1, behind: bool = False) -> dict[str, float]:
+        """`rate` multiplies the learning rate. Imitation falls to a tenth with `held`, but is tenfold if `behind`."""
         args = self.args
         self.scale_reward.soften((args.fade_penalties and not args.dataset) * np.interp(progress, [0.3, 0.6], [1, 0]))
         exploring = np.interp(progress, [0, 0.7], [0.25 if args.teacher or args.dataset or args.init_from else 1, 0])
         self.target_entropy[0] = 0.05 + 0.75 * exploring  # a share of the most that the choices can have
         self.target_entropy[1] = exploring - 1  # for each parameter
-        self.imitation_weight.fill_(args.imitation_weight * 10 ** (held - 1))
+        self.imitation_weight.fill_(args.imitation_weight * (10 if behind else 10 ** (held - 1)))
+        self.strictness.fill_(5.0 * behind)
         learning_rate = rate * min(2 * (1 - progress), 1) * args.learning_rate
         set_learning_rate(self.actor_optimiser, learning_rate)
         set_learning_rate(self.critic_optimiser, learning_rate)
@@ -391,7 +397,8 @@ class Learner(nn.Module):
         q, surplus = probs @ self.critics.atoms, self.surplus(draw)
         loss = actor_loss((q + surplus @ alpha).view(draws, -1), draw.log_prob.view(draws, -1))
         if self.examples is not None:
-            loss = loss + self.imitation_weight * imitation_loss(agent, self.examples.sample(self.args.batch_size))
+            examples = self.examples.sample(self.args.batch_size)
+            loss = loss + self.imitation_weight * imitation_loss(agent, examples, self.strictness)
         self.actor_optimiser.zero_grad()
         loss.backward(inputs=list(agent.parameters()))  # which skips the critics' weights
         self.actor_optimiser.step()
@@ -459,8 +466,8 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
 
         # An agent that has not caught up with its teacher by the end of exploring is drawn back to it.
         behind = progress >= 0.7 and bool(learner.returns[1] < learner.returns[0])
-        held = 1.0 if behind else float(np.interp(since_start, [0.1, 0.5], [1, 0]))
-        run.log(learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1, held))
+        held = float(np.interp(since_start, [0.1, 0.5], [1, 0]))
+        run.log(learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1, held, behind))
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, start)):
             run.updates += 1
             run.log(update())
