@@ -23,7 +23,7 @@ import tyro
 from tqdm import tqdm
 
 from benchmark.suites.catalogue import ROOT, TIMINGS, Suite, select
-from benchmark.suites.job import UNCOMMITTED, Job, current_commit
+from benchmark.suites.job import FOLDERS, UNCOMMITTED, Job, current_commit
 from wrappers import UsageError
 from wrappers.commands.jobs import describe, require_writable
 from wrappers.commands.launcher import Launcher
@@ -64,7 +64,8 @@ class Args:
 def write_results(suite: Suite, ended: dict[Job, dict[str, Any]], output: Path) -> None:
     """One line for the settings and one for each run, failed ones included."""
     settings = next((job.settings() for job in ended if job.saved_result()), {})
-    runs = ",\n".join(json.dumps(run) for run in sorted(ended.values(), key=lambda run: run["seed"]))
+    by_seed = sorted(ended.values(), key=lambda run: run["seed"])
+    runs = ",\n".join(json.dumps({key: run[key] for key in run if key not in FOLDERS}) for run in by_seed)
     text = f'{{"command": {json.dumps(suite.typed())},\n"settings": {json.dumps(settings)},\n"runs": [\n{runs}\n]}}\n'
     file, failed = output / f"{suite.name}.json", sum("error" in run for run in ended.values())
     if not (is_kept := failed and file.exists()):

@@ -16,6 +16,7 @@ from wrappers.commands.jobs import Result, TrainingJob
 _CURVE_POINTS = 40
 _CODE = "algos", "wrappers", "benchmark", ":!benchmark/results"
 UNCOMMITTED = "+changes"
+FOLDERS = "run_dir", "resume", "dataset", "init_from"  # they mean nothing on another machine, so no result names them
 
 
 def current_commit() -> str:
@@ -67,11 +68,7 @@ class Job(TrainingJob):
     def settings(self) -> dict[str, Any]:
         """A finished run's settings after presets, without those that only say which run it is."""
         config = json.loads((self.run / "config.json").read_text(encoding="utf-8"))
-        return {
-            name: value
-            for name, value in config.items()
-            if name not in ("seed", "run_dir", "resume", "cuda", "dataset", "init_from")
-        }
+        return {name: value for name, value in config.items() if name not in ("seed", "cuda", *FOLDERS)}
 
 
 def versus_expert(run: Path, env_kwargs: str) -> tuple[float, dict[str, float]]:

@@ -27,7 +27,8 @@ seed = json.loads((run / "config.json").read_text())["seed"]
 if seed == 2 and (here / "break").exists():
     sys.exit("it broke")
 (run / "metrics.jsonl").write_text(json.dumps({"global_step": 8, "seconds": 1, "eval/return": seed}))
-(run / "summary.json").write_text(json.dumps({"global_step": 8, "seconds": 1, "eval_return": seed, "eval_success": 0}))
+summary = {"global_step": 8, "seconds": 1, "eval_return": seed, "eval_success": 0, "init_from": str(here)}
+(run / "summary.json").write_text(json.dumps(summary))
 """
 
 
@@ -55,6 +56,10 @@ def test_a_failure_is_reported_and_never_averaged_away(launch, tmp_path, capsys)
     assert [run.get("eval_return") for run in results["runs"]] == [1, None, 3]
     assert results["runs"][1] == {"seed": 2, "error": "it broke", "status": 1}
     assert "1 of 3 runs failed, so it has no mean" in capsys.readouterr().out
+
+
+def test_a_result_names_no_folder_of_the_machine_that_made_it(launch):
+    assert not any("init_from" in run for run in launch()[1]["runs"])
 
 
 def test_a_failure_never_replaces_a_result(launch, tmp_path):
