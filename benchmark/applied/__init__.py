@@ -15,4 +15,5 @@ gym.register("LostSales-v0", "benchmark.applied.lost_sales:LostSales", max_episo
 gym.register("CrissCross-v0", "benchmark.applied.criss_cross:CrissCross", max_episode_steps=1000)
 gym.register("JobShop-v0", "benchmark.applied.job_shop:JobShop")
 gym.register("CarPark-v0", "benchmark.applied.car_park:CarPark")
+gym.register("Workplace-v0", "benchmark.applied.workplace:Workplace")
 gym.register("Press-v0", "benchmark.applied.press:Press")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.applied import car_park, dispatch, energy, inventory, offloading
+from benchmark.applied import car_park, dispatch, energy, inventory, offloading, workplace
 
 Observation = dict[str, Any]
 Action = dict[str, Any]
@@ -39,6 +39,10 @@ def expert_dispatch(queue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def expert_car_park(seen: Observation) -> np.ndarray:
     return car_park.expert(_knowing(), seen)
+
+
+def expert_workplace(seen: Observation) -> np.ndarray:
+    return workplace.expert(_knowing(), seen)
 
 
 def careful_inventory(seen: Observation) -> Action:
