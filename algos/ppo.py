@@ -592,9 +592,9 @@ class Learner(nn.Module):
         terminated, truncated = rollout["terminated"], rollout["truncated"]
         reward = self.scale_reward(rollout.rewards(), terminated) * ~rollout["lost"]
         discount = rollout.discount(gamma_for(self.task, args.gamma), args.discount_by_duration)
-        advantage = generalised_advantages(reward, value, next_value, terminated, truncated, discount, self.gae_lambda)
-        advantage = without_luck(advantage, rollout.others(advantage))
-        value_target = value + advantage  # both [T, N]
+        whole = generalised_advantages(reward, value, next_value, terminated, truncated, discount, self.gae_lambda)
+        advantage = without_luck(whole, rollout.others(whole))  # [T, N]
+        value_target = value + advantage.lerp(whole, 0.3)  # a group also shares the critic's errors, so some luck stays
         return Samples(*(rollout.ripe(each).flatten(0, 1) for each in (*taken, log_prob, advantage, value_target)))
 
     def update(self, *columns: Tensor) -> tuple[Tensor, dict[str, Tensor]]:

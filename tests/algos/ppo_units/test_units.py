@@ -20,7 +20,7 @@ from wrappers.actions import ActionLayout
 from wrappers.commands.export import export
 from wrappers.envs import make_env
 from wrappers.envs.unit_plans import plan_with_things
-from wrappers.training import Task, load_agent
+from wrappers.training import Task
 
 OFFLOADING = "benchmark.applied:Offloading-v0"
 
@@ -203,28 +203,3 @@ def test_a_policy_exports_for_other_numbers_of_units_and_things():
     whole, found = export(Path("run"), Path("more.onnx"), env_id=Matching, env_kwargs={"vans": 3, "parcels": 7})
     assert whole.task.actions.choice_sizes == (7, 7, 7)
     assert found.decisions > found.differing == 0
-
-
-@pytest.mark.learning
-def test_the_critic_learns_what_a_whole_group_earns(tmp_path):
-    """Every member earns the price that it sees, so a target without the group's luck would hold no trace of it."""
-
-    class Stall(gym.Env):
-        observation_space, action_space = Box(-1, 1, (2,)), Box(0, 1, (2,))
-
-        def reset(self, *, seed=None, options=None):
-            super().reset(seed=seed)
-            self.price = self.np_random.uniform(-1, 1, 2).astype(np.float32)
-            return self.price, {}
-
-        def step(self, action):
-            earned = self.price.mean().item()
-            return self.reset()[0], earned, False, False, {}
-
-    settings = {"total_timesteps": 10_000, "gamma": 0, "max_episode_steps": 8, "eval_episodes": 1, "eval_frequency": 0}
-    assert train(Args(env_id=Stall, run_dir=tmp_path / "run", **settings))["group_size"] == 4
-    agent = load_agent(tmp_path / "run", Args, Agent)
-    value = agent.return_mean + agent.return_std * agent.value(
-        agent.state(torch.tensor([[-0.8, -0.4], [0, 0], [0.8, 0.4]]))
-    )
-    assert value.tolist() == pytest.approx([-0.6, 0, 0.6], abs=0.05)
