@@ -21,7 +21,7 @@ import gymnasium as gym
 import numpy as np
 import tyro
 
-from benchmark.applied import criss_cross, job_shop, lost_sales, taillard
+from benchmark.applied import criss_cross, job_shop, lost_sales, taillard, workplace
 from wrappers import UsageError
 from wrappers.actions import ActionMaskInfo
 from wrappers.envs import make_env
@@ -94,6 +94,8 @@ def compare(args: Args) -> tuple[float, dict[str, float]]:
     task = sys.modules[type(env.unwrapped).__module__]
     if not hasattr(task, "expert"):
         raise UsageError(f"{settings['env_id']} has no expert. Name a run on one of benchmark/applied's tasks.")
+    if task is workplace:
+        raise UsageError("The workplace earns a profit, so a ratio of costs means nothing. Use --evaluate --baseline.")
     resized = {"env": env} if script.Args.takes_any_number_of_units else {}
     policy, expert = script.load_policy(args.run_dir, **resized), partial(task.expert, env.unwrapped)
     played = ActionMaskInfo(env, joint=False) if env.has_wrapper_attr("action_masks") else env

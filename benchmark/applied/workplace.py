@@ -49,7 +49,7 @@ class Workplace(gym.Env):
         steps_left=Box(0, np.inf, (CHARGERS,)),
         building=Box(-np.inf, np.inf, (1,)),  # kW, less the panels'
         rating=Box(0, np.inf, (1,)),  # kW, in either direction
-        prices=Box(0, np.inf, (HOURS_AHEAD,)),
+        prices=Box(-np.inf, np.inf, (HOURS_AHEAD,)),
         step=Box(0, STEPS, (1,)),
     )
 
@@ -72,7 +72,7 @@ class Workplace(gym.Env):
             "steps_left": [car.time_of_departure - now + 1 if car else 0 for car in cars],
             "building": [transformer.inflexible_load[now] + transformer.solar_power[now]],
             "rating": [transformer.max_power[now]],
-            "prices": abs(site.charge_prices[0].take(now + 4 * np.arange(HOURS_AHEAD), mode="clip")),
+            "prices": -site.charge_prices[0].take(now + 4 * np.arange(HOURS_AHEAD), mode="clip"),
             "step": [site.current_step],
         }
         return {name: np.array(values, np.float32) for name, values in readings.items()}
