@@ -128,7 +128,8 @@ def _build(name: str, spec: EnvSpec, kwargs: dict[str, Any], limit: int) -> tupl
         frames = traceback.extract_tb((error.__context__ or error).__traceback__)
         if not unknown and frames[-1].name != "make":
             raise  # not the call but the environment's own code, where a traceback helps
-        raise UsageError(f"{name} cannot be built from these arguments: {cause}. Correct --env-kwargs.") from None
+        cure = "Correct --env-kwargs, or any --eval-env-kwargs."
+        raise UsageError(f"{name} cannot be built from these arguments: {cause}. {cure}") from None
 
 
 def _for_one_row(spec: EnvSpec, kwargs: dict[str, Any], limit: int) -> tuple[EnvSpec, str]:
