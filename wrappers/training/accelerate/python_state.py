@@ -20,7 +20,15 @@ _MOST_VALUES = 20_000  # the nearest ones
 _LIBRARIES = {"numpy", "torch", "wrappers", *sys.stdlib_module_names}
 # These keep books in Python, and all that an update reads of them in tensors.
 _BOOKKEEPERS = tuple(
-    f"wrappers.{name}." for name in ("actions", "envs", "observations", "training.data", "training.accelerate.replayed")
+    f"wrappers.{name}."
+    for name in (
+        "actions",
+        "envs",
+        "observations",
+        "training.data",
+        "training.run.limits",
+        "training.accelerate.replayed",
+    )
 )
 _LOGGERS = "_io.", "logging.", "tensorboard.", "tensorboardX.", "torch.utils.tensorboard.", "tqdm.", "wandb."
 _FIXED = FunctionType, MethodType, partial, tuple, type, ModuleType  # only what they lead to changes

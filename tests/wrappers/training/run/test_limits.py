@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from tests.wrappers.training import toy
 from wrappers import UsageError
 from wrappers.training import Limits, Run, Step, load_run, parse_args, read_metrics
+from wrappers.training.accelerate.python_state import PythonState
 from wrappers.training.run.checks import Checks, best_of
 from wrappers.training.run.evaluation import Score
 from wrappers.training.run.history import History
@@ -198,6 +199,15 @@ def test_the_charged_reward_by_hand():
     expected = [0, (6 - unit * multiplier * 2) / (1 + multiplier)]
     assert limits.charge(step).reward == pytest.approx(expected)
     assert limits.weigh(torch.tensor(step.reward), torch.tensor(limits.costs(step))).tolist() == pytest.approx(expected)
+
+
+def test_an_update_that_weighs_costs_stays_compiled_as_the_prices_move():
+    limits, ones = Limits({"cost": 1}, torch.device("cpu")), np.ones(2)
+    state = PythonState(limits.weigh)
+    limits.observe(Step(*[ones] * 8, info={"cost": ones}), 0)
+    limits.steer(Score(ones, ones, steps=2, logged={"cost_sum": 9 * ones}), 0, 100)
+    assert limits.prices()["cost"] > 0
+    assert state.change() is None
 
 
 @pytest.mark.parametrize(("mean", "checked", "over"), [(5.1, 4.8, False), (5.1, 5.0, True), (5.4, 4.8, True)])
