@@ -313,7 +313,6 @@ class Learner(nn.Module):
         )
         self.imitation_weight, self.target_entropy = (nn.Buffer(torch.zeros(n), persistent=False) for n in ((), 2))
         self.strictness = nn.Buffer(torch.zeros(()), persistent=False)
-        self.returns = nn.Buffer(torch.zeros(2))  # the teacher's, and the agent's once it has explored
         self.to(device)
         self.replay = Replay(
             agent.task, args.buffer_size, args.num_envs, device, len(args.limit), share_rare_rewards=True
@@ -334,15 +333,17 @@ class Learner(nn.Module):
             parts["examples"] = Fingerprint(self.examples) if self.args.dataset else self.examples
         return parts | {"learner": self}
 
-    def follow_schedules(self, progress: float, rate: float, held: float = 1, behind: bool = False) -> dict[str, float]:
-        """`rate` multiplies the learning rate. Imitation falls to a tenth with `held`, but is tenfold if `behind`."""
+    def follow_schedules(
+        self, progress: float, rate: float, imitation: float = 1, strict: bool = False
+    ) -> dict[str, float]:
+        """`rate` multiplies the learning rate, and `imitation` the weight of that loss."""
         args = self.args
         self.scale_reward.soften((args.fade_penalties and not args.dataset) * np.interp(progress, [0.3, 0.6], [1, 0]))
         exploring = np.interp(progress, [0, 0.7], [0.25 if args.teacher or args.dataset or args.init_from else 1, 0])
         self.target_entropy[0] = 0.05 + 0.75 * exploring  # a share of the most that the choices can have
         self.target_entropy[1] = exploring - 1  # for each parameter
-        self.imitation_weight.fill_(args.imitation_weight * (10 if behind else 10 ** (held - 1)))
-        self.strictness.fill_(5.0 * behind)
+        self.imitation_weight.fill_(imitation * args.imitation_weight)
+        self.strictness.fill_(5.0 * strict)
         learning_rate = rate * min(2 * (1 - progress), 1) * args.learning_rate
         set_learning_rate(self.actor_optimiser, learning_rate)
         set_learning_rate(self.critic_optimiser, learning_rate)
@@ -455,8 +456,6 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
             action = list(advice) if teaching else action
             if teaching and since_start + args.num_envs / args.total_timesteps >= 0.1:  # its last step
                 run.keep_as_floor()
-            if progress < 0.7:
-                learner.returns[0 if teaching else 1] = run.recent_return()
         step = run.step(*action)
         agent.scale.observe(step.observation)
         learner.scale_reward.observe(run.limits.charge(step))
@@ -464,10 +463,12 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         if run.teacher:
             learner.advice.add(step._replace(choice=advice[0], parameters=advice[1]))
 
-        # An agent that has not caught up with its teacher by the end of exploring is drawn back to it.
-        behind = progress >= 0.7 and bool(learner.returns[1] < learner.returns[0])
-        held = float(np.interp(since_start, [0.1, 0.5], [1, 0]))
-        run.log(learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1, held, behind))
+        imitation, behind = 10 ** float(np.interp(since_start, [0.1, 0.5], [0, -1])), progress >= 0.7 and run.behind
+        if behind:  # an agent that has not caught up with its teacher by the end of exploring is drawn back to it
+            imitation = 10
+        elif run.teacher and not run.hold and since_start >= 0.1:  # the teacher is surely beaten, or over a limit
+            imitation = 0
+        run.log(learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1, imitation, behind))
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, start)):
             run.updates += 1
             run.log(update())

@@ -220,6 +220,8 @@ def upgraded_part(state: dict[str, Any], part: Any, task: Task) -> dict[str, Any
         return state
 
     state = copy.copy(state)
+    if "log_alpha" in state and not hasattr(part, "returns"):  # SAC's note of its own return and its teacher's
+        state.pop("returns", None)
     for name, module in part.named_modules():
         prefix = f"{name}." if name else ""
         if isinstance(module, RewardScaler) and f"{prefix}_extra_state" not in state:

@@ -143,12 +143,3 @@ def test_imitation_is_cross_entropy_and_the_error_of_the_used_parameters():
     assert loss.item() == pytest.approx(np.log(3) + 10 * 0.5**2 / 2)
     strict = sac.imitation_loss(make_learner().agent, examples, strictness=5)
     assert (strict - loss).item() == pytest.approx(5 * 0.5 / 2)
-
-
-@pytest.mark.parametrize(
-    ("held", "behind", "expected"), [(1, False, (0.1, 0)), (0, False, (0.01, 0)), (0, True, (1, 5))]
-)
-def test_imitation_fades_unless_the_agent_is_behind_its_teacher(held, behind, expected):
-    learner = make_learner()
-    learner.follow_schedules(0.8, 1, held, behind)
-    assert (learner.imitation_weight.item(), learner.strictness.item()) == pytest.approx(expected)

@@ -59,6 +59,30 @@ def _local_datasets(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
 
 
+class WornValve(Valve):
+    def step(self, action):
+        return *super().step(action)[:4], {"wear": float(action["flow"][0])}
+
+
+def best(observation):
+    return {"pipe": 2, "flow": np.float32([30])}
+
+
+def worst(observation):
+    return {"pipe": 1, "flow": np.float32([100])}
+
+
+@pytest.mark.parametrize(
+    ("teacher", "limit", "last"), [(best, {}, (10, True)), (worst, {}, (0, False)), (best, {"wear": 5}, (0, False))]
+)
+def test_a_better_teacher_draws_it_back_unless_it_breaks_a_limit(teacher, limit, last, monkeypatch):
+    calls = record_calls(monkeypatch, sac.Learner, "follow_schedules")
+    settings = {"total_timesteps": 400, "learning_starts": 40, "train_frequency": 1000}  # so it never learns
+    train_tiny("sac", env_id=WornValve, env_kwargs={}, teacher=teacher, limit=limit, **settings)
+    assert calls[0][1][2:] == (1, False)
+    assert calls[-1][1][2:] == last
+
+
 @pytest.mark.learning
 def test_it_passes_a_sloppy_teacher():
     assert learned_return("sac", "run", "Valve-v0", teacher=sloppy) > 0.9

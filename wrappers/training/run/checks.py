@@ -52,6 +52,7 @@ class Checks:
     ) -> None:
         self._args, self._limits, self._evaluator, self._history = args, limits, evaluator, history
         self._teacher, self.hold, self._best_gain = teacher, float(bool(teacher)), -math.inf
+        self.behind = False  # the teacher, at the last check up to `_LAST_CHANCE`
         self.steps = self.choosing_steps = 0
         self.agent: Any = None
         self.kept: dict[int, dict[str, Any]] = {}  # by stage: the `step`, `rank` and `weights` of a policy
@@ -106,12 +107,12 @@ class Checks:
         return {
             "steps": [self.steps, self.choosing_steps],
             "kept": self.kept,
-            "hold": [self.hold, self._best_gain],
+            "hold": [self.hold, self._best_gain, self.behind],
             "limits": self._limits.to_data(),
         }
 
     def restore(self, data: dict[str, Any]) -> None:
-        (self.steps, self.choosing_steps), (self.hold, self._best_gain) = data["steps"], data["hold"]
+        (self.steps, self.choosing_steps), (self.hold, self._best_gain, self.behind) = data["steps"], data["hold"]
         self.kept = copy.deepcopy(data["kept"])  # or they would hold on to the mapped file
         self._limits.restore(data["limits"])
 
@@ -128,6 +129,8 @@ class Checks:
         else:
             self.hold *= _EASING ** (10 / _checks(self._args))
         self._best_gain = max(self._best_gain, gain.mean)
+        is_in_time = progress < _LAST_CHANCE + 1 / _checks(self._args)
+        self.behind = bool(self.hold and (gain.mean < 0 if is_in_time else self.behind))
 
     def _keep(self, stage: int, global_step: int, rank: tuple[float, float]) -> None:
         self.kept[stage] = {"step": global_step, "rank": rank, "weights": copy.deepcopy(self.agent.state_dict())}

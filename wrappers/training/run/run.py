@@ -313,6 +313,11 @@ class Run(Progress):
         """How firmly to hold the policy near its teacher, up to 1. It is 0 once the policy has surely done better."""
         return self._checks.hold
 
+    @property
+    def behind(self) -> bool:
+        """Whether the policy has less return than a teacher that still holds it, as checked up to 70% of the run."""
+        return self._checks.behind
+
     def keep_as_floor(self) -> None:
         """The run will deliver the part `agent` as it is now, if that then does better than the last policy."""
         self._checks.keep_floor(self.global_step)
