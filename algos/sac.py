@@ -466,7 +466,7 @@ def learn(run: Run, learner: Learner, args: Args) -> None:
         imitation, behind = 10 ** float(np.interp(since_start, [0.1, 0.5], [0, -1])), progress >= 0.7 and run.behind
         if behind:  # an agent that has not caught up with its teacher by the end of exploring is drawn back to it
             imitation = 10
-        elif run.teacher and not run.hold and since_start >= 0.1:  # the teacher is surely beaten, or over a limit
+        elif run.teacher_is_over_limit and since_start >= 0.1:
             imitation = 0
         run.log(learner.follow_schedules(progress, run.ease_in(start) if args.init_from else 1, imitation, behind))
         for _ in range(args.gradient_steps * run.passed(args.train_frequency, start)):

@@ -73,7 +73,7 @@ def worst(observation):
 
 
 @pytest.mark.parametrize(
-    ("teacher", "limit", "last"), [(best, {}, (10, True)), (worst, {}, (0, False)), (best, {"wear": 5}, (0, False))]
+    ("teacher", "limit", "last"), [(best, {}, (10, True)), (worst, {}, (0.1, False)), (best, {"wear": 5}, (0, False))]
 )
 def test_a_better_teacher_draws_it_back_unless_it_breaks_a_limit(teacher, limit, last, monkeypatch):
     calls = record_calls(monkeypatch, sac.Learner, "follow_schedules")

@@ -53,6 +53,7 @@ class Checks:
         self._args, self._limits, self._evaluator, self._history = args, limits, evaluator, history
         self._teacher, self.hold, self._best_gain = teacher, float(bool(teacher)), -math.inf
         self.behind = False  # the teacher, at the last check up to `_LAST_CHANCE`
+        self.teacher_is_over_limit = False
         self.steps = self.choosing_steps = 0
         self.agent: Any = None
         self.kept: dict[int, dict[str, Any]] = {}  # by stage: the `step`, `rank` and `weights` of a policy
@@ -107,12 +108,13 @@ class Checks:
         return {
             "steps": [self.steps, self.choosing_steps],
             "kept": self.kept,
-            "hold": [self.hold, self._best_gain, self.behind],
+            "hold": [self.hold, self._best_gain, self.behind, self.teacher_is_over_limit],
             "limits": self._limits.to_data(),
         }
 
     def restore(self, data: dict[str, Any]) -> None:
-        (self.steps, self.choosing_steps), (self.hold, self._best_gain, self.behind) = data["steps"], data["hold"]
+        self.steps, self.choosing_steps = data["steps"]
+        self.hold, self._best_gain, self.behind, self.teacher_is_over_limit = data["hold"]
         self.kept = copy.deepcopy(data["kept"])  # or they would hold on to the mapped file
         self._limits.restore(data["limits"])
 
@@ -122,7 +124,8 @@ class Checks:
         if gain is None or gain.error is None:
             return
         is_ahead = gain.interval[0] > 0 and gain.mean > _SURELY_BETTER * gain.error and not score.broken(limit)
-        if is_ahead or taught.rank(limit, -_SURELY_BETTER)[0] < 0:  # a teacher that is over a limit is no guide
+        self.teacher_is_over_limit = bool(taught.rank(limit, -_SURELY_BETTER)[0] < 0)
+        if is_ahead or self.teacher_is_over_limit:
             self.hold = 0.0
         elif gain.interval[1] < min(self._best_gain, 0) or progress >= _LAST_CHANCE:
             self.hold = 1.0

@@ -318,6 +318,11 @@ class Run(Progress):
         """Whether the policy has less return than a teacher that still holds it, as checked up to 70% of the run."""
         return self._checks.behind
 
+    @property
+    def teacher_is_over_limit(self) -> bool:
+        """Whether a check has shown that beyond doubt. Such a teacher is no guide."""
+        return self._checks.teacher_is_over_limit
+
     def keep_as_floor(self) -> None:
         """The run will deliver the part `agent` as it is now, if that then does better than the last policy."""
         self._checks.keep_floor(self.global_step)
