@@ -2,9 +2,8 @@
 
     python benchmark/trainers/changed_task.py --env-id Sliding-v0 --total-timesteps 333000
 
-The flags are the second run's, which is on Sliding or Inventory. The first has the same seed, the general preset and the
-environment's usual arguments, and for Sliding it drives in Moving. Its steps are not in the result, but its CPU
-time is.
+The flags are the second run's, which is on Sliding or Inventory. The first has the same seed, the general preset and
+the environment's usual arguments, and for Sliding it drives in Moving. The result has its CPU time, but not its steps.
 """
 
 import dataclasses
